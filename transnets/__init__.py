@@ -1,0 +1,1 @@
+"""Learn recommendations from review text with TransNets (Catherine and Cohen, 2017)."""

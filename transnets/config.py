@@ -1,0 +1,179 @@
+"""Typed settings, and the recipes that fill in the ones a user leaves open."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
+from functools import reduce
+from typing import Any, Literal, TypeVar
+
+from transnets.errors import UserError
+from transnets.reading.settings import SourceSettings
+
+T = TypeVar("T")
+
+
+@dataclass
+class DataSettings(SourceSettings):
+    """The reviews, and how they become a corpus.
+
+    Args:
+        corpus: The folder of the prepared corpus, local or s3://.
+        seed: Seeds the split and the word vectors.
+        vocabulary: How many of the training split's commonest words get a vector.
+        dimensions: The length of a word vector (d).
+        vector_tokens: The most tokens that word2vec reads, over all its passes.
+    """
+
+    corpus: str | None = None
+    seed: int = 0
+    vocabulary: int = 50_000
+    dimensions: int = 64
+    vector_tokens: int = 64_000_000
+
+
+@dataclass
+class ModelSettings:
+    """The network.
+
+    Args:
+        name: Which model to train.
+        biases: Predict a correction to tuned user and item biases. The recipe decides if unset.
+        filters: Convolution filters in each text encoder (m).
+        window: Tokens that a filter spans (t).
+        latent: The length of an encoded text and of an id embedding (n).
+        layers: Transform layers (L).
+        factors: The rank of a factorisation machine (k).
+        dropout: The share of units dropped in training. The recipe decides if unset.
+        document_tokens: Where a document is cut (T).
+    """
+
+    name: str = "transnet"
+    biases: bool | None = None
+    filters: int = 100
+    window: int = 3
+    latent: int = 50
+    layers: int = 2
+    factors: int = 8
+    dropout: float | None = None
+    document_tokens: int = 1000
+
+
+@dataclass
+class TrainSettings:
+    """The optimisation.
+
+    Args:
+        workers: DDP workers. If unset, the job spreads over every GPU, or else every core.
+        device: Where to train. auto takes GPUs if the cluster has any.
+        batch_size: Examples in a step, over all workers together.
+        learning_rate: Adam's rate at a batch of 500.
+        loss: The loss on ratings. The recipe decides if unset.
+        precision: fast finds each filter's maximum in 16 bits; exact uses float32 throughout.
+        max_epochs: Stop after this many passes over the training split.
+        patience: Stop after this many validations without a new best, and no sooner than 500 steps after it.
+        max_steps: Run exactly this many steps, whatever max_epochs and patience say.
+        validate_every: Steps between validations. Each epoch's end and the last step are validated too.
+        checkpoint_every: Steps between checkpoints. A new best and the last step are saved too.
+    """
+
+    workers: int | None = None
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    batch_size: int = 500
+    learning_rate: float = 0.002
+    loss: Literal["absolute", "squared"] | None = None
+    precision: Literal["fast", "exact"] = "fast"
+    max_epochs: int = 100
+    patience: int = 5
+    max_steps: int | None = None
+    validate_every: int = 1000
+    checkpoint_every: int = 1000
+
+
+@dataclass
+class RunSettings:
+    """Where the results go.
+
+    Args:
+        dir: The run's folder, local or s3://. If unset, a new one under $TRANSNETS_STORAGE/runs.
+    """
+
+    dir: str | None = None
+
+
+@dataclass
+class Settings:
+    """Everything that decides a run.
+
+    Args:
+        recipe: default improves on user and item biases; paper is TransNets as published.
+        seed: Seeds the first weights, the order of examples and documents, and dropout.
+    """
+
+    recipe: Literal["default", "paper"] = "default"
+    seed: int = 0
+    data: DataSettings = field(default_factory=DataSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    run: RunSettings = field(default_factory=RunSettings)
+
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "default": {"model.biases": True, "model.dropout": 0.5, "train.loss": "squared"},
+    "paper": {"model.biases": False, "model.dropout": 0.5, "train.loss": "absolute"},
+}
+
+# Token ids and a document's positions are held in 16 bits, which sets two of these limits.
+RANGES: dict[str, tuple[float, float]] = {
+    "seed": (0, 2**32 - 1),
+    "data.seed": (0, 2**32 - 1),
+    "data.vocabulary": (1, 65_535),
+    "data.dimensions": (1, 1024),
+    "data.vector_tokens": (1, math.inf),
+    "model.filters": (1, 4096),
+    "model.window": (1, 16),
+    "model.latent": (1, 4096),
+    "model.layers": (1, 100),
+    "model.factors": (1, 1024),
+    "model.dropout": (0, 0.99),
+    "model.document_tokens": (1, 32_000),
+    "train.workers": (1, math.inf),
+    "train.batch_size": (1, 1_000_000),
+    "train.learning_rate": (1e-12, 1e30),
+    "train.max_epochs": (1, math.inf),
+    "train.patience": (1, math.inf),
+    "train.max_steps": (1, math.inf),
+    "train.validate_every": (1, math.inf),
+    "train.checkpoint_every": (1, math.inf),
+}
+
+
+def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested settings, as a dataclass or a mapping, by their dotted names."""
+    flat = {}
+    for name, value in (tree if isinstance(tree, Mapping) else asdict(tree)).items():
+        flat.update(
+            flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+        )
+    return flat
+
+
+def override(settings: T, changes: Mapping[str, Any]) -> T:
+    """A copy of `settings` with the values at the given dotted names replaced."""
+
+    def change(node: Any, item: tuple[str, Any]) -> Any:
+        (head, _, rest), value = item[0].partition("."), item[1]
+        if not is_dataclass(node) or isinstance(node, type) or not hasattr(node, head):
+            raise UserError(f"there is no setting {item[0]}")
+        return replace(node, **{head: change(getattr(node, head), (rest, value)) if rest else value})
+
+    return reduce(change, changes.items(), settings)
+
+
+def resolve(settings: Settings) -> Settings:
+    """Check every value, and let the recipe fill in those left open."""
+    flat = flatten(settings)
+    for name, (low, high) in RANGES.items():
+        if flat[name] is not None and not low <= flat[name] <= high:
+            allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+            raise UserError(f"--{name} must be {allowed}, not {flat[name]}")
+    return override(settings, {k: v for k, v in RECIPES[settings.recipe].items() if flat[k] is None})

@@ -1,0 +1,1 @@
+"""Reviews to a corpus: splits, tokens, vocabulary, word vectors, shards and histories."""

@@ -1,0 +1,1 @@
+"""A finished run, loaded without Ray."""

@@ -1,0 +1,1 @@
+"""The fused convolution and maximum that every text encoder runs."""

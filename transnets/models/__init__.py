@@ -1,0 +1,1 @@
+"""The text encoder, the factorisation machine, TransNet and the biases."""

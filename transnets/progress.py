@@ -1,0 +1,73 @@
+"""Progress on standard error: one line redrawn on a terminal, plain lines in a job's log."""
+
+import sys
+import time
+from types import TracebackType
+from typing import Self
+
+from tqdm import tqdm
+
+LOG_INTERVAL = 10.0  # seconds between plain lines
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+class Progress:
+    """How far one long stage has come, with its rate and, if `total` is known, the time left."""
+
+    def __init__(self, label: str, total: int | None, unit: str, start: int = 0) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._label, self._total, self._unit = label, total, f" {unit}"
+        self._start, self._done = start, start
+        self._began = self._shown = time.monotonic()
+        self._bar = tqdm(
+            desc=label,
+            total=total,
+            unit=self._unit,
+            initial=start,
+            unit_scale=True,
+            disable=not self._terminal,
+        )
+
+    def advance(self, amount: int) -> None:
+        self.reach(self._done + amount)
+
+    def reach(self, done: int) -> None:
+        self._bar.update(done - self._done)
+        self._done = done
+        if time.monotonic() - self._shown >= LOG_INTERVAL:
+            self._log()
+
+    def _log(self) -> None:
+        if self._terminal:
+            return
+        self._shown = time.monotonic()
+        amount = (
+            "{n_fmt}/{total_fmt}{unit} [{elapsed}, {remaining} left"
+            if self._total
+            else "{n_fmt}{unit} [{elapsed}"
+        )
+        say(
+            tqdm.format_meter(
+                self._done,
+                self._total,
+                self._shown - self._began,
+                prefix=self._label,
+                unit=self._unit,
+                unit_scale=True,
+                initial=self._start,
+                bar_format="{desc}: " + amount + ", {rate_noinv_fmt}]",
+            )
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None:
+            self._log()
+        self._bar.close()

@@ -1,0 +1,1 @@
+"""Review files and pair files, as users have them, to Arrow tables."""

@@ -1,0 +1,1 @@
+"""The three-step update and the loop around it."""
