@@ -1,0 +1,77 @@
+"""What every test may ask for: Ray, a real S3 server, and the reference data."""
+
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from cluster.s3_server import MISSING, S3Server, find_weed
+from transnets.jobs.session import start_ray
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _idle_s3(tmp_path_factory):
+    """Set the session's environment before any fixture starts Ray, whose workers inherit it.
+
+    The S3 server has its address and keys from here on, but runs only once a test asks for it.
+    """
+    folder = tmp_path_factory.mktemp("session")
+    server = S3Server(folder / "s3")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
+            patch.delenv(name)
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        use_folders(patch, folder)
+        yield server
+    server.stop()
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(monkeypatch, tmp_path_factory):
+    use_folders(monkeypatch, tmp_path_factory.mktemp("folders"))
+
+
+def use_folders(patch, folder):
+    patch.setenv("TRANSNETS_STORAGE", str(folder / "storage"))
+    patch.setenv("TRANSNETS_CACHE", str(folder / "cache"))
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """A private Ray in this process. Its workers keep the session's storage and cache folders."""
+    import ray
+
+    start_ray()
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def s3_server(_idle_s3):
+    """The running server. For an outage, call its stop() and later its start()."""
+    if find_weed() is None:
+        pytest.skip(MISSING)
+    _idle_s3.start()
+    return _idle_s3
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """The URL of a new, empty bucket."""
+    yield s3_server.make_bucket(f"test-{uuid.uuid4().hex[:12]}")
+    s3_server.start()  # in case the test left it stopped
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the real reviews in ../shared, which are not part of the repository")
+    return folder

@@ -1,0 +1,177 @@
+import ipaddress
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from transnets.errors import UserError
+from transnets.jobs.nodes import Capacity, Nodes
+from transnets.jobs.session import capacity, lasting, require_shared, start_ray, user_errors
+
+
+def python(code, cwd=None, **variables):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    command = [sys.executable, "-P", "-c", code]
+    return subprocess.run(
+        command, cwd=cwd, env=environment | variables, capture_output=True, text=True, timeout=300
+    )
+
+
+def test_importing_the_session_does_not_import_ray():
+    result = python("import sys, transnets.jobs.session; print('ray' in sys.modules)")
+    assert result.stdout == "False\n"
+
+
+def test_a_second_start_keeps_the_session(ray_cluster):
+    import ray
+
+    before = ray.get_runtime_context().get_session_name()
+    start_ray()
+    assert ray.get_runtime_context().get_session_name() == before
+
+
+def test_workers_reach_the_bucket(ray_cluster, bucket):
+    import ray
+
+    from transnets import storage
+
+    ray.get(ray.remote(storage.write_bytes).remote(f"{bucket}/a", b"from a worker"))
+    assert storage.read_bytes(f"{bucket}/a") == b"from a worker"
+
+
+@pytest.mark.parametrize("place", ["task", "data"])
+def test_a_user_error_comes_back_plain(ray_cluster, place):
+    import ray
+
+    def fail(batch):
+        raise UserError("row 3 has no rating")
+
+    work = {
+        "task": lambda: ray.get(ray.remote(fail).remote(None)),
+        "data": lambda: ray.data.range(4).map_batches(fail).take_all(),
+    }
+    with pytest.raises(UserError) as caught, user_errors():
+        work[place]()
+    assert (type(caught.value), str(caught.value)) == (UserError, "row 3 has no rating")
+
+
+def test_other_errors_keep_their_traceback(ray_cluster):
+    import ray
+
+    with pytest.raises(ray.exceptions.RayTaskError, match="ZeroDivisionError"), user_errors():
+        ray.get(ray.remote(lambda: 1 / 0).remote())
+
+
+def test_training_is_quiet_listens_on_loopback_and_raises_plain_errors(ray_cluster, tmp_path, capfd):
+    import psutil
+    import torch
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
+
+    from transnets.jobs.rendezvous import NodeTorchConfig
+
+    driver = os.getpid()
+
+    def loop():
+        print("noise")
+        torch.distributed.barrier()
+        family = [psutil.Process(driver), *psutil.Process(driver).children(recursive=True)]
+        pids = {process.pid for process in family}
+        sockets = [s for s in psutil.net_connections("tcp") if s.status == "LISTEN" and s.pid in pids]
+        torch.distributed.barrier()
+        raise UserError(" ".join({s.laddr.ip.removeprefix("::ffff:") for s in sockets}))
+
+    trainer = TorchTrainer(
+        loop,
+        torch_config=NodeTorchConfig(),
+        scaling_config=ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.25}),
+        run_config=RunConfig(storage_path=str(tmp_path)),
+    )
+    with pytest.raises(UserError) as caught, user_errors():
+        trainer.fit()
+    assert {ipaddress.ip_address(a).is_loopback for a in str(caught.value).split()} == {True}, caught.value
+    assert capfd.readouterr() == ("", "")
+
+
+def test_one_machine_shares_every_folder_and_cannot_grow(ray_cluster, tmp_path):
+    require_shared(str(tmp_path / "run"), "--run.dir")
+    cluster = capacity()
+    assert cluster.max_nodes == 1
+    assert 1 <= cluster.cpus == cluster.max_cpus <= os.cpu_count()
+
+
+def test_a_worker_cannot_span_nodes():
+    cluster = Capacity(now=(Nodes(3, 0),), limit=(Nodes(3, 0), Nodes(7, 4, count=2)))
+    assert (cluster.gpus, cluster.max_gpus, cluster.max_cpus) == (0, 8, 17)
+    assert cluster.max_workers(cpus=2) == 7
+    assert cluster.max_workers(cpus=2, gpus=1) == 6
+    assert cluster.max_workers(cpus=8) == 0
+    unlimited = Capacity(now=(), limit=(Nodes(4, 0, count=math.inf),))
+    assert (unlimited.max_workers(cpus=1), unlimited.max_workers(cpus=1, gpus=1)) == (math.inf, 0)
+
+
+@pytest.fixture
+def job_copy(tmp_path, monkeypatch):
+    folder = tmp_path / "session_1/runtime_resources/working_dir_files/_ray_pkg_1"
+    folder.mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", "/home/me")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("root", "url", "expected"),
+    [
+        ("s3://b/all", "runs/a", "s3://b/all/runs/a"),
+        ("/mnt/all", "../a", "/mnt/all"),
+        ("out", "runs/a", "/home/me/transnets/runs/a"),
+        ("out", "out", "/home/me/transnets"),
+    ],
+)
+def test_outputs_leave_a_jobs_temporary_copy(job_copy, monkeypatch, capsys, root, url, expected):
+    monkeypatch.setenv("TRANSNETS_STORAGE", root)
+    assert lasting(url) == expected
+    assert expected in capsys.readouterr().err
+
+
+def test_other_outputs_stay(job_copy, tmp_path, monkeypatch, capsys):
+    assert lasting("s3://b/run/") == "s3://b/run"
+    assert lasting("/mnt/run") == "/mnt/run"
+    monkeypatch.chdir(tmp_path)
+    assert lasting("runs/a") == str(tmp_path / "runs/a")
+    assert capsys.readouterr().err == ""
+
+
+PRIVATE_RUN = """
+import os, ray
+from transnets.jobs.session import start_ray
+start_ray()
+import psutil, transnets
+assert ray.get(ray.remote(lambda: __import__("transnets").__file__).remote()) == transnets.__file__
+assert ray._raylet.get_authentication_mode() == ray._raylet.AuthenticationMode.TOKEN
+family = psutil.Process().children(recursive=True)
+assert not any("dashboard/dashboard.py" in " ".join(p.cmdline()) for p in family)
+print(*[process.pid for process in family], flush=True)
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_private_ray_on_an_untidy_machine_leaves_nothing_behind(tmp_path):
+    import ray  # noqa: F401, I001 (it brings psutil)
+    import psutil
+
+    home, long = tmp_path / "home", tmp_path / ("long" * 25)
+    for folder in (home, long / "ray", tmp_path / "transnets"):
+        folder.mkdir(parents=True)
+    (long / "ray/ray_current_cluster").write_text("127.0.0.1:1")
+    (tmp_path / "transnets/__init__.py").write_text("raise ImportError('another checkout')")
+    result = python(PRIVATE_RUN, cwd=tmp_path, HOME=str(home), TMPDIR=str(long))
+    assert (result.returncode, result.stderr) == (-9, "")
+    pids = set(map(int, result.stdout.split()))
+    _, left = psutil.wait_procs([p for p in psutil.process_iter() if p.pid in pids], timeout=30)
+    assert pids
+    assert [process for process in left if process.status() != "zombie"] == []
+    assert list(Path(home).iterdir()) == []

@@ -1,0 +1,197 @@
+"""This process's tie to Ray: join the cluster that it was given, or start a private one.
+
+Importing this module does not import Ray, so a wrong flag still fails at once.
+"""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import re
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from transnets import storage
+from transnets.errors import UserError
+from transnets.jobs.nodes import Capacity, capacity, require_shared
+from transnets.progress import say
+
+__all__ = ["Capacity", "capacity", "lasting", "require_shared", "start_ray", "user_errors"]
+
+PACKAGE = Path(__file__).resolve().parents[1]
+LONGEST_TEMP_DIR = 34  # bytes; Ray adds about 70, and a Unix socket's path holds 103
+
+_session: str | None = None  # the Ray session that start_ray() has already set up
+
+
+def start_ray(dashboard: bool = False) -> None:
+    """Connect to Ray, once. A private Ray ends with this process.
+
+    `dashboard` gives a private Ray its API server, which costs seconds and memory. Submitting jobs needs it,
+    and so does Ray Tune, to free the workers of a trial that it stops early.
+    """
+    global _session
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Each train.report() blocks until the controller's next check.
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
+    import ray
+
+    if ray.is_initialized():
+        if _session == ray.get_runtime_context().get_session_name():
+            return
+        _require_same_code()
+    else:
+        # Under `uv run`, Ray would upload the current folder.
+        ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+        options = {} if _verbose() else {"log_to_driver": False, "logging_level": logging.CRITICAL}
+        # Ray puts the current folder first on its workers' import path.
+        with contextlib.chdir(PACKAGE.parent):
+            if os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
+                _start_private(dashboard, options)
+            else:
+                _join(options)
+    _configure_libraries()
+    _session = ray.get_runtime_context().get_session_name()
+
+
+def _verbose() -> bool:
+    return os.environ.get("RAY_LOG_TO_DRIVER") == "1"
+
+
+def _join(options: dict[str, Any]) -> None:
+    import ray
+
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    sent_with_job = _in_job_copy(str(PACKAGE)) or "py_modules" in job
+    try:
+        ray.init(runtime_env=None if sent_with_job else {"py_modules": [str(PACKAGE)]}, **options)
+    except ConnectionError as error:
+        raise UserError(
+            f"cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: check the address and "
+            "the cluster's token (RAY_AUTH_TOKEN), or unset RAY_ADDRESS to run on this machine"
+        ) from error
+
+
+def _start_private(dashboard: bool, options: dict[str, Any]) -> None:
+    import ray
+    from ray._common.utils import get_default_system_temp_dir
+    from ray._private.node import Node
+
+    # Every listener stays on loopback. Ray read the variable on import; its own processes have yet to.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+    # With no token given, Ray would write one into the user's home.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # If this process is killed, Ray's agents outlive it by this many seconds.
+    os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", "10")  # noqa: SIM112
+    if len(os.fsencode(get_default_system_temp_dir())) > LONGEST_TEMP_DIR:
+        os.environ["RAY_TMPDIR"] = "/tmp"
+    cores = ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)  # heeds a container's quota
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    start_api_server = Node.start_api_server
+
+    def start_without_probing(node: Node, **arguments: Any) -> None:
+        # The API server asks the cloud metadata addresses where it runs, even with the dashboard and usage
+        # statistics off, unless its home holds this file. It reads the file later, so the folder must stay.
+        if dashboard:
+            home = tempfile.mkdtemp(prefix="home", dir=node.get_session_dir_path())
+            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+                start_api_server(node, **arguments)
+
+    with patch.object(Node, "start_api_server", start_without_probing):
+        ray.init(
+            address="local",
+            num_cpus=max(1, int(cores)),
+            object_store_memory=min(2 << 30, ray._common.utils.get_system_memory() // 8),
+            include_dashboard=dashboard,
+            **options,
+        )
+
+
+def _require_same_code() -> None:
+    """Someone else called ray.init(), so it is too late to send the package along."""
+    import ray
+
+    def digest() -> str | None:  # nested, so that it travels by value
+        spec = find_spec("transnets")
+        if spec is None or spec.origin is None:
+            return None
+        files = sorted(Path(spec.origin).parent.rglob("*.py"))
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+    if ray.get(ray.remote(digest).options(num_cpus=0).remote()) != digest():
+        raise UserError(
+            "Ray's workers cannot import this copy of transnets: leave ray.init() out, "
+            f"or pass it runtime_env={{'py_modules': [{str(PACKAGE)!r}]}}"
+        )
+
+
+def _configure_libraries() -> None:
+    import ray.data
+
+    context = ray.data.DataContext.get_current()
+    context.use_datasource_v2 = False  # the newer reader starts actors, for seconds, on every pass
+    context.execution_options.preserve_order = True
+    context.raise_original_map_exception = True  # wrapped, it would reach the driver only as text
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    if _verbose():
+        return
+    for name in ("ray", "ray.data"):
+        for handler in logging.getLogger(name).handlers:
+            if isinstance(handler, logging.StreamHandler):
+                handler.setLevel(logging.CRITICAL)
+    # Ray prints its reports of dead workers and nodes directly. They are in its log files too.
+    ray._private.worker.print_to_stdstream = lambda data, ignore_prefix: None
+
+
+@contextlib.contextmanager
+def user_errors() -> Iterator[None]:
+    """Re-raise, plain, a UserError from a Ray task, a Ray Data stage or a Train worker."""
+    try:
+        yield
+    except Exception as error:
+        for cause in _causes(error):
+            # Ray's wrapper derives from the class that it wraps.
+            if isinstance(cause, UserError) and not type(cause).__module__.startswith("ray."):
+                raise cause from None
+        raise
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    yield error
+    inner = [getattr(error, name, None) for name in ("cause", "__cause__", "controller_failure")]
+    for cause in [*inner, *getattr(error, "worker_failures", {}).values()]:
+        if isinstance(cause, BaseException):
+            yield from _causes(cause)
+
+
+def lasting(url: str) -> str:
+    """The absolute form of an output path, moved out of Ray's temporary copy of a job's working directory."""
+    path = storage.absolute(url)
+    if not _in_job_copy(path):
+        return path
+    root = storage.root()
+    if _in_job_copy(root):
+        root = storage.absolute("~/transnets")
+    parts = Path(path).parts
+    within = [] if path == storage.root() else parts[parts.index("runtime_resources") + 3 :]
+    moved = "/".join([root, *within])
+    say(f"{url} would vanish with Ray's copy of the working directory, so {moved} is used instead")
+    return moved
+
+
+def _in_job_copy(path: str) -> bool:
+    """Ray unpacks a job's files into SESSION/runtime_resources/KIND/PACKAGE."""
+    return (
+        not storage.is_remote(path) and re.search("/runtime_resources/[a-z_]+_files(/|$)", path) is not None
+    )
