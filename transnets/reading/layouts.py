@@ -1,0 +1,118 @@
+"""Which columns hold the user, the item, the rating, the text and the time."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+
+from transnets.errors import UserError
+from transnets.reading.settings import SourceSettings
+
+ROLES = ("user", "item", "rating", "text", "time")
+REVIEW = ("user", "item", "rating", "text")
+NEW_REVIEW = ("user", "item", "text")
+PAIR = ("user", "item")
+
+STARS = (1.0, 5.0)
+TIME_NAMES = ("time", "timestamp", "date")
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: dict[str, str]  # role -> the column's name
+    scale: tuple[float, float] | None = None
+    anonymous: tuple[str, ...] = ()  # user ids that many authors share
+    month_first: bool = False  # its dates are known to be spelled as in the United States
+
+
+@dataclass(frozen=True)
+class Records:
+    """A stretch of a file as it was read: nothing is converted or dropped yet."""
+
+    layout: Layout
+    table: pa.Table  # a column for each role in the layout
+    bad_lines: int = 0
+    position: int = 0  # stored bytes of the file consumed so far
+
+
+def _roles(*names: str) -> dict[str, str]:
+    return dict(zip(ROLES, names, strict=False))
+
+
+AMAZON_ANONYMOUS = ("unknown",)
+PLAIN = Layout(_roles("user_id", "item_id", "rating", "text"))
+KNOWN = {
+    "plain": PLAIN,
+    "Amazon 2014 and 2018": Layout(
+        _roles("reviewerID", "asin", "overall", "reviewText", "unixReviewTime"), STARS, AMAZON_ANONYMOUS
+    ),
+    "Amazon 2023": Layout(_roles("user_id", "parent_asin", "rating", "text"), STARS, AMAZON_ANONYMOUS),
+    "Amazon customer reviews": Layout(
+        _roles("customer_id", "product_id", "star_rating", "review_body", "review_date"),
+        STARS,
+        AMAZON_ANONYMOUS,
+        month_first=True,
+    ),
+    "Kaggle Fine Food": Layout(_roles("UserId", "ProductId", "Score", "Text"), STARS, AMAZON_ANONYMOUS),
+    "Yelp": Layout(_roles("user_id", "business_id", "stars", "text"), STARS),
+}
+
+
+class UnknownLayout(UserError):
+    """The columns fit no known layout, and the flags do not make up for it."""
+
+
+def find_layout(name: str, header: Sequence[str], settings: SourceSettings, needs: Sequence[str]) -> Layout:
+    """The first known layout that, with the column flags laid over it, has every role in `needs`.
+
+    The result spells its columns as `header` does. `name` is the file's, for messages.
+    """
+    wanted = ROLES if "text" in needs else needs
+    flags = {role: flag for role, flag in asdict(settings.columns).items() if flag is not None}
+    for role in wanted:
+        if flags.get(role) and not _matches(flags[role], header):
+            raise UnknownLayout(
+                f"{name} has no column {flags[role]!r} (--data.columns.{role}); it has {_listed(header)}"
+            )
+
+    def present(layout: Layout) -> dict[str, list[str]]:
+        time = next((time for time in TIME_NAMES if _matches(time, header)), "")
+        columns = {"time": time} | layout.columns | flags
+        return {role: found for role in wanted if (found := _matches(columns[role], header))}
+
+    known = max(KNOWN.values(), key=lambda layout: len(present(layout).keys() & needs))
+    found = present(known)
+    if missing := [f"--data.columns.{role}" for role in needs if role not in found]:
+        raise UnknownLayout(
+            f"{name} is in no known layout; its columns are {_listed(header)}: "
+            f"name the right ones with {', '.join(missing)}"
+        )
+    for role, columns in found.items():
+        if len(columns) > 1:
+            raise UserError(
+                f"{name} has more than one {role} column, {_listed(columns)}: rename or remove one"
+            )
+    own_ratings = "rating" in found and _plain(found["rating"][0]) == _plain(known.columns["rating"])
+    return Layout(
+        {role: columns[0] for role, columns in found.items()},
+        known.scale if own_ratings else None,
+        known.anonymous,
+        known.month_first,
+    )
+
+
+def _plain(column: str) -> str:
+    """A column's name without its letter case, spaces and underscores: `User ID` is `user_id`."""
+    return re.sub(r"[\s_\-\ufeff]", "", column.casefold())
+
+
+def _matches(column: str, header: Sequence[str]) -> list[str]:
+    if not column:
+        return []
+    return [name for name in header if name == column] or [n for n in header if _plain(n) == _plain(column)]
+
+
+def _listed(header: Sequence[str]) -> str:
+    """Names for a message: few, short, and with control characters escaped."""
+    return ", ".join([repr(name[:40]) for name in header[:40]] + ["..."] * (len(header) > 40)) or "none"

@@ -1,0 +1,134 @@
+"""A stored file as blocks of whole, numbered lines of text."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+
+from transnets.errors import UserError
+from transnets.reading.settings import SourceSettings
+
+BLOCK = 1 << 20  # characters
+LONGEST_RECORD = 16 << 20  # characters
+TOO_LONG = f"is longer than the limit of {LONGEST_RECORD:,} characters"
+UNDECODED = re.compile("[\ud800-\udfff]")  # what `surrogateescape` puts in place of bytes that are not text
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+def _only_member(stored: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(stored)
+    members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
+    if len(members) != 1:
+        raise zipfile.BadZipFile(f"it holds {len(members)} files, not one: unpack it first")
+    try:
+        return archive.open(members[0])
+    except RuntimeError as error:  # a password, or a method that Python lacks
+        raise zipfile.BadZipFile(error) from None
+
+
+UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda stored: io.BufferedReader(pa.CompressedInputStream(stored, "zstd")),
+    ".zip": _only_member,
+}
+
+
+class _UpToDamage(io.BufferedIOBase):
+    """A stream that ends where its source fails, so that the lines before that place can be counted."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.damage: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def read1(self, size: int = -1) -> bytes:
+        try:
+            return b"" if self.damage else self.source.read1(size)
+        except DAMAGE as error:
+            self.damage = error
+            return b""
+
+
+class Lines:
+    """Iterates over a file's text in blocks of whole lines, and keeps count of the broken ones.
+
+    Every line end becomes a line feed. Bytes that are not text stop the read, unless bad lines are being
+    skipped: then they stay in the block as UNDECODED characters, for the parser to skip with their record.
+    """
+
+    def __init__(self, name: str, stored: IO[bytes], settings: SourceSettings) -> None:
+        self.name, self.stored, self.settings = name, stored, settings
+        self.first = 1  # the number of the latest block's first line
+        self.last = 0  # and of its last
+        self._bad = 0
+
+    def __iter__(self) -> Iterator[str]:
+        unpack = UNPACKERS.get(PurePosixPath(self.name).suffix.lower())
+        stream = _UpToDamage(unpack(self.stored) if unpack else self.stored)
+        text = io.TextIOWrapper(stream, self.settings.encoding, "surrogateescape")  # type: ignore[type-var]
+        while True:
+            try:
+                block = self._read_block(text)
+            except UnicodeError:
+                raise self._not_text(self.last + 1) from None
+            self.first, self.last = self.last + 1, self.last + block.count("\n")
+            if stream.damage:
+                raise UserError(
+                    f"{self.name} is cut short or damaged at line {self.last + 1}: {stream.damage}"
+                )
+            if not block:
+                return
+            if self.first == 1:
+                block = block.removeprefix("\ufeff")
+            if not block.endswith("\n"):
+                block, self.last = block + "\n", self.last + 1
+            if not (self.settings.skip_bad_lines or block.isascii()):
+                try:
+                    block.encode()
+                except UnicodeEncodeError as error:
+                    raise self._not_text(self.first + block.count("\n", 0, error.start)) from None
+            yield block
+
+    def _read_block(self, text: IO[str]) -> str:
+        block = text.read(BLOCK)
+        start = block.rfind("\n") + 1
+        block += text.readline(LONGEST_RECORD + 1 - (len(block) - start))
+        if len(block) - start <= LONGEST_RECORD or block.endswith("\n"):
+            return block
+        self.reject(self.last + block.count("\n") + 1, TOO_LONG)
+        while (rest := text.readline(BLOCK)) and not rest.endswith("\n"):
+            pass
+        return block[:start] + "\n"
+
+    def _not_text(self, line: int) -> UserError:
+        return UserError(
+            f"{self.name}, line {line} is not {self.settings.encoding} text: "
+            "if it is in another encoding, such as cp1252 or utf-16, name that with --data.encoding"
+        )
+
+    def reject(self, line: int, fault: str, count: int = 1) -> None:
+        """Stop at a broken record that starts at `line`, or count its lines if those are to be skipped."""
+        if not self.settings.skip_bad_lines:
+            raise BadLine(f"{self.name}, line {line} {fault}")
+        self._bad += count
+
+    def take_bad(self) -> int:
+        """The lines skipped since the last call."""
+        bad, self._bad = self._bad, 0
+        return bad
+
+
+class BadLine(UserError):
+    """A fault that --data.skip_bad_lines would pass over."""

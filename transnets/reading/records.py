@@ -1,0 +1,46 @@
+"""The way in for every file: picks the parser, and names the file in whatever goes wrong."""
+
+from collections.abc import Generator, Sequence
+from itertools import chain
+from pathlib import PurePosixPath
+
+from transnets import storage
+from transnets.errors import UserError
+from transnets.reading.layouts import Records
+from transnets.reading.lines import DAMAGE, Lines
+from transnets.reading.settings import SourceSettings, check_settings
+from transnets.reading.sources import SourceFile
+from transnets.reading.tables import read_parquet
+
+PARQUET = {".parquet", ".parq", ".pq"}
+JSON = {".json", ".jsonl", ".ndjson"}
+UNPACK_FIRST = {".tar", ".tgz", ".7z", ".rar"}
+SAVE_AS_CSV = {".xlsx", ".xls", ".ods", ".numbers"}
+
+
+def read_records(
+    file: SourceFile, settings: SourceSettings, needs: Sequence[str]
+) -> Generator[Records, None, None]:
+    """A file's records, about a megabyte at a time, with a column for each role in `needs`."""
+    check_settings(settings)
+    suffixes = set(PurePosixPath(file.url.lower()).suffixes[-2:])
+    if suffixes & UNPACK_FIRST:
+        raise UserError(f"{file.url} is an archive: unpack it first")
+    if PurePosixPath(file.url.lower()).suffix in SAVE_AS_CSV:
+        raise UserError(f"{file.url} is a spreadsheet: save it as CSV first")
+    try:
+        with storage.reading(file.url) as stored:
+            if suffixes & PARQUET:
+                yield from read_parquet(file.url, stored, settings, needs)
+                return
+            lines = Lines(file.url, stored, settings)
+            blocks = iter(lines)
+            if not (first := next(blocks, "")).strip() and not (first := first + next(blocks, "")).strip():
+                return
+            if suffixes & JSON or first.lstrip().startswith("{"):
+                from transnets.reading.jsonl import read_json_lines as parse
+            else:
+                from transnets.reading.delimited import read_delimited as parse
+            yield from parse(lines, chain([first], blocks), needs)
+    except DAMAGE as error:
+        raise UserError(f"cannot read {file.url}: {getattr(error, 'strerror', None) or error}") from None

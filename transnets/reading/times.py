@@ -1,0 +1,105 @@
+"""Unix times and dates, in their usual spellings, as seconds since 1970."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transnets.errors import UserError
+from transnets.reading import engine
+from transnets.reading.values import as_numbers, as_text
+
+CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+
+def _formats(*dates: str) -> list[str]:
+    # Two-digit years come first, as %Y would read 15 as the year 15.
+    return [date.replace("%Y", year) + clock for year in ("%y", "%Y") for date in dates for clock in CLOCKS]
+
+
+NAMED = _formats(*(d.replace("%b", m) for d in ("%b %d %Y", "%d %b %Y", "%d-%b-%Y") for m in ("%b", "%B")))
+MONTH_FIRST = _formats("%m/%d/%Y", "%m-%d-%Y", "%m %d %Y")
+DAY_FIRST = _formats("%d/%m/%Y", "%d-%m-%Y", "%d %m %Y")
+DOTTED = _formats("%d.%m.%Y")
+
+QUERY = r"""
+SELECT
+    epoch(CASE WHEN regexp_matches(cell, '^\d{4}[-/.]')
+          THEN try_cast(regexp_replace(cell, '^(\d+).(\d+).', '\1-\2-') AS TIMESTAMPTZ)
+          ELSE try_strptime(plain, $1) END),
+    epoch(CASE WHEN regexp_matches(cell, '^\d\d?\D') THEN try_strptime(plain, $2) END),
+    epoch(CASE WHEN regexp_matches(cell, '^\d\d?\D') THEN try_strptime(plain, $3) END)
+FROM (SELECT cell, replace(cell, ',', '') AS plain FROM cells)
+"""
+
+
+class TimeReader:
+    """Reads one file's times. Once a date shows whether the day or the month is first, that order holds."""
+
+    def __init__(self, name: str, date_format: str | None, month_first: bool) -> None:
+        self.name, self.date_format, self.usually_month_first = name, date_format, month_first
+        self.month_first: bool | None = None
+        self.has_read_any = False
+
+    def read(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Seconds since 1970, and null where a cell is empty or holds no time."""
+        if pa.types.is_timestamp(column.type):
+            return column.cast(pa.timestamp("s", column.type.tz), safe=False).cast(pa.int64())
+        if column.type not in (pa.string(), pa.large_string()) and not self.date_format:
+            return _seconds(_from_numbers(column))
+        text = as_text(column)
+        cells = pa.chunked_array([text.unique()])
+        seconds = np.full(len(cells), np.nan) if self.date_format else _from_numbers(cells)
+        dates = np.flatnonzero(np.isnan(seconds) & pc.match_substring_regex(cells, r"\d").to_numpy())
+        if len(dates):
+            seconds[dates] = self._from_dates(cells.take(dates))
+            if not self.has_read_any and np.isnan(seconds).all():
+                raise UserError(
+                    f"{self.name} has times such as {cells[dates[0]].as_py()[:40]!r} that cannot be read: "
+                    "give their spelling with --data.date_format, or read none with --data.columns.time ''"
+                )
+        self.has_read_any |= not np.isnan(seconds).all()
+        return _seconds(seconds).take(pc.index_in(text, cells))
+
+    def _from_dates(self, cells: pa.ChunkedArray) -> np.ndarray:
+        if self.date_format:
+            return _query(cells, "SELECT epoch(try_strptime(cell, $1)) FROM cells", self.date_format)[0]
+        certain, by_month, by_day = _query(cells, QUERY, NAMED + DOTTED, MONTH_FIRST, DAY_FIRST)
+        only_month, only_day = np.isnan(by_day) > np.isnan(by_month), np.isnan(by_month) > np.isnan(by_day)
+        shows = {order for order, only in ((True, only_month), (False, only_day)) if only.any()}
+        shows = shows | ({self.month_first} - {None}) or ({True} if self.usually_month_first else set())
+        unclear = np.flatnonzero(np.abs(by_month - by_day) > 0)
+        if len(shows) == 1:
+            [self.month_first] = shows
+        elif len(unclear):
+            raise UserError(
+                f"{self.name} has the date {cells[unclear[0]].as_py()!r}, where the day or the month may be "
+                "first: give the spelling with --data.date_format, as in %d/%m/%Y or %m/%d/%Y"
+            )
+        first, second = (by_month, by_day) if self.month_first else (by_day, by_month)
+        return np.where(np.isnan(certain), np.where(np.isnan(first), second, first), certain)
+
+
+def _query(cells: pa.ChunkedArray, query: str, *formats: str | list[str]) -> list[np.ndarray]:
+    import duckdb
+
+    with engine.connect() as database:
+        database.register("cells", pa.table({"cell": cells}))
+        try:
+            result = database.sql(query, params=formats).to_arrow_table()
+        except duckdb.InvalidInputException as error:
+            raise UserError(
+                f"--data.date_format is not a date format: {str(error).splitlines()[0]}"
+            ) from None
+    return [column.to_numpy() for column in result.columns]
+
+
+def _from_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    """Unix times. Those that as seconds would be past the year 5000 are milli-, micro- or nanoseconds."""
+    times = as_numbers(column).to_numpy()
+    for _ in range(3):
+        times = np.where(np.abs(times) >= 1e11, times / 1000, times)
+    return np.where(np.abs(times) < 1e11, times, np.nan)
+
+
+def _seconds(times: np.ndarray) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.array(np.floor(times), from_pandas=True).cast(pa.int64())])

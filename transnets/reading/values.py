@@ -1,0 +1,28 @@
+"""Cells, whatever type their file gave them, as ids and numbers."""
+
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+LONGEST_ID = 1024  # characters
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text without the space around it. A missing value is empty."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        with suppress(pa.ArrowInvalid):  # pandas makes floats of whole numbers that have a gap among them
+            column = column.cast(pa.int64())
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return text.fill_null("") if text.null_count else text
+
+
+def as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Floats, with null for whatever is not a number. A comma is a decimal mark."""
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        text = pc.replace_substring(as_text(column), ",", ".")
+        column = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
+    numbers = column.cast(pa.float64(), safe=False)
+    return pc.if_else(pc.is_finite(numbers), numbers, None)
