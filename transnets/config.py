@@ -19,6 +19,8 @@ class DataSettings(SourceSettings):
     Args:
         corpus: The folder of the prepared corpus, local or s3://.
         seed: Seeds the split and the word vectors.
+        split: How rows are split 80:10:10. time puts validation after training, and test after both.
+        core: Keep the largest set of rows in which every user and every item has this many.
         vocabulary: How many of the training split's commonest words get a vector.
         dimensions: The length of a word vector (d).
         vector_tokens: The most tokens that word2vec reads, over all its passes.
@@ -26,6 +28,8 @@ class DataSettings(SourceSettings):
 
     corpus: str | None = None
     seed: int = 0
+    split: Literal["random", "time"] = "random"
+    core: int = 1
     vocabulary: int = 50_000
     dimensions: int = 64
     vector_tokens: int = 64_000_000
@@ -126,6 +130,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**32 - 1),
     "data.seed": (0, 2**32 - 1),
+    "data.core": (1, math.inf),
     "data.vocabulary": (1, 65_535),
     "data.dimensions": (1, 1024),
     "data.vector_tokens": (1, math.inf),

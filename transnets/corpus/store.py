@@ -8,7 +8,7 @@ users.parquet, items.parquet   column `id`, in the order of the users' and items
 vocabulary.parquet             column `word`, in the order of the tokens; the first stands for UNKNOWN
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,7 @@ SHARD_SCHEMA = pa.schema(
         "tokens": pa.large_binary(),
     }
 )
+SPLITS = ("train", "validation", "test")  # in the order of Split
 ARRAYS = ("user", "item", "rating", "time", "split", "offsets", "tokens", "vectors")
 TABLES = ("users", "items", "vocabulary")
 
@@ -52,6 +53,8 @@ class Manifest:
     tokens: int
     splits: dict[str, int]  # rows in train, validation and test
     shards: dict[str, list[dict[str, Any]]]  # for each of those and `texts`: every shard's `path` and `rows`
+    words: int = 0  # in the vocabulary, without UNKNOWN
+    largest_users: list[dict[str, Any]] = field(default_factory=list)  # `id` and `rows`, most rows first
 
 
 class Corpus:

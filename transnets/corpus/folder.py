@@ -1,0 +1,126 @@
+"""A corpus's folder: whether it can be reused, whether we may write there, and who is writing now."""
+
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from transnets import storage
+from transnets.corpus.store import FORMAT, Corpus, Manifest
+from transnets.errors import UserError
+from transnets.progress import say
+
+WORK = ".preparing"  # marks a folder as ours; holds each job's claim and its staged files
+HEARTBEAT = 2.0  # seconds between a job's signs of life
+PATIENCE = 20.0  # seconds of silence after which a job is taken for dead
+
+
+def finished(url: str, source: list[dict[str, Any]], settings: dict[str, Any]) -> Corpus | None:
+    """The corpus at `url` if it has this source and these settings; None if there is room for one."""
+    try:
+        names = storage.names(url)
+    except OSError as error:
+        raise UserError(f"cannot keep a corpus in {url}: {error.strerror or error}") from error
+    if "manifest.json" in names:
+        corpus = Corpus(url)
+        if difference := _difference(corpus.manifest, source, settings):
+            raise UserError(f"the corpus {url} {difference}; give another --data.corpus, or delete that one")
+        return corpus
+    if names and WORK not in names:
+        raise UserError(
+            f"--data.corpus {url} holds files that are no corpus, such as {names[0]!r}; "
+            "give a new or empty folder"
+        )
+    return None
+
+
+def other_setting(manifest: Manifest, settings: dict[str, Any]) -> str | None:
+    """The first of `settings` that the corpus contradicts, as the end of a sentence about it."""
+    for name, value in settings.items():
+        if manifest.settings.get(name) != value:
+            return f"was prepared with --data.{name} {manifest.settings.get(name)}, not {value}"
+    return None
+
+
+def _difference(manifest: Manifest, source: list[dict[str, Any]], settings: dict[str, Any]) -> str | None:
+    if manifest.format != FORMAT:
+        return f"has the older format {manifest.format}"
+    old, new = ({file["url"]: file for file in files} for files in (manifest.source, source))
+    for url, file in old.items():
+        if url not in new:
+            return f"was prepared from {url}, which is not in --data.source"
+        if file != new[url]:
+            return f"was prepared from {url}, which has changed since"
+    if added := new.keys() - old.keys():
+        return f"was prepared without {min(added)}"
+    return other_setting(manifest, settings)
+
+
+@contextmanager
+def claim(url: str, fingerprint: str) -> Iterator[str]:
+    """Hold the folder against jobs that would write another corpus there. Yields a private staging folder.
+
+    Jobs with one fingerprint write the same bytes, each file at one stroke, so they can run together.
+    """
+    job = f"{url}/{WORK}/{fingerprint}-{uuid.uuid4().hex}"
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(HEARTBEAT):
+            with suppress(OSError):  # the work itself reports a store that stays away
+                storage.write_bytes(f"{job}.claim", uuid.uuid4().bytes)
+
+    try:
+        storage.write_bytes(f"{url}/{WORK}/unfinished", b"")  # a bucket has no empty folders
+        storage.write_bytes(f"{job}.claim", b"")
+    except OSError as error:
+        raise UserError(f"cannot write the corpus to {url}: {error.strerror or error}") from error
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        _outlast_rivals(url, fingerprint)
+        yield job
+    finally:
+        done.set()
+        heart.join()
+        with suppress(OSError):  # a twin may be removing the same files
+            storage.remove(f"{job}.claim")
+            storage.remove(f"{url}/{WORK}" if storage.exists(f"{url}/manifest.json") else job)
+
+
+def _outlast_rivals(url: str, fingerprint: str) -> None:
+    """Refuse if a job with another fingerprint shows life. Watching for a change needs no common clock."""
+
+    def signs() -> set[tuple[str, bytes]]:
+        found = set()
+        for name in storage.names(f"{url}/{WORK}"):
+            if name.endswith(".claim") and not name.startswith(fingerprint):
+                with suppress(FileNotFoundError):
+                    found.add((name, storage.read_bytes(f"{url}/{WORK}/{name}")))
+        return found
+
+    first, deadline = signs(), time.monotonic() + PATIENCE
+    if first:
+        say(f"Another job began another corpus in {url}; waiting up to {PATIENCE:.0f} s to see if it lives")
+    while first and time.monotonic() < deadline:
+        time.sleep(HEARTBEAT / 2)
+        if not (now := signs()):
+            return
+        if now - first:
+            raise UserError(
+                f"another job is preparing {url} from another source or with other settings; "
+                "give another --data.corpus"
+            )
+
+
+def sweep(url: str, manifest: Manifest) -> None:
+    """Remove what interrupted jobs left beside a finished corpus: half-written files, and shards too many."""
+    listed = {shard["path"] for shards in manifest.shards.values() for shard in shards}
+    for folder in ["", "arrays/", *(f"{kind}/" for kind in manifest.shards)]:
+        for name in storage.names(f"{url}/{folder}"):
+            if re.fullmatch(r"\.\w{32}\.partial|part-\d{5,}\.parquet", name) and folder + name not in listed:
+                with suppress(FileNotFoundError):
+                    storage.remove(f"{url}/{folder}{name}")

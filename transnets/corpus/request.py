@@ -1,0 +1,94 @@
+"""What a job asks for, checked before any work starts: these files, with these settings, in this folder."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from transnets import storage
+from transnets.config import DataSettings, flatten
+from transnets.corpus import folder
+from transnets.corpus.store import FORMAT, Corpus
+from transnets.errors import UserError
+from transnets.reading.reviews import check_source, read_reviews
+from transnets.reading.sources import SourceFile, list_files
+
+FIRST_FILE = "/arrays/user.npy"  # every corpus has it, finished or not, as soon as it has a visible file
+
+
+@dataclass(frozen=True)
+class Request:
+    data: DataSettings
+    files: list[SourceFile]
+    url: str
+    scale: tuple[float, float] | None  # of the ratings, if the source's layout fixes it
+
+    @property
+    def fingerprint(self) -> str:
+        return _fingerprint(self.files, self.data)
+
+    def finished(self) -> Corpus | None:
+        return folder.finished(self.url, identify(self.files), shaping(self.data))
+
+
+def plan(data: DataSettings, cache: str) -> Corpus | Request:
+    """The corpus if it is there already, or else the request to build it."""
+    if data.source is None:
+        return _open(data)
+    files = _review_files(data.source, data.corpus or cache)
+    url = storage.absolute(data.corpus or f"{cache}/{_fingerprint(files, data)}")
+    if corpus := folder.finished(url, identify(files), shaping(data)):
+        return corpus
+    scale = check_source(files, data)
+    if data.split == "time":
+        _require_times(files, data)
+    return Request(data, files, url, scale)
+
+
+def shaping(data: DataSettings) -> dict[str, Any]:
+    """The settings that shape a corpus's content, as a manifest holds them."""
+    flat = {name: value for name, value in flatten(data).items() if name not in ("source", "corpus")}
+    return json.loads(json.dumps(flat))
+
+
+def identify(files: list[SourceFile]) -> list[dict[str, Any]]:
+    return [{"url": file.url, "size": file.size, "stamp": file.stamp} for file in files]
+
+
+def _fingerprint(files: list[SourceFile], data: DataSettings) -> str:
+    return hashlib.sha256(json.dumps([FORMAT, identify(files), shaping(data)]).encode()).hexdigest()[:16]
+
+
+def _review_files(source: str, output: str) -> list[SourceFile]:
+    """The source's files, without those of any corpus that lies among them."""
+    files = list_files(source)
+    corpora = [file.url.removesuffix(FIRST_FILE) for file in files if file.url.endswith(FIRST_FILE)]
+    if not f"{_real(source)}/".startswith(f"{_real(output)}/"):  # a glob may match just a part of ours
+        corpora.append(output)
+    folders = tuple(f"{_real(url)}/" for url in corpora)
+    if not (files := [file for file in files if not _real(file.url).startswith(folders)]):
+        raise UserError(f"--data.source {source} holds only a prepared corpus; open that with --data.corpus")
+    return files
+
+
+def _open(data: DataSettings) -> Corpus:
+    if data.corpus is None:
+        raise UserError("give --data.source, or --data.corpus for a corpus that is already prepared")
+    corpus, defaults = Corpus(data.corpus), shaping(DataSettings())
+    chosen = {name: value for name, value in shaping(data).items() if value != defaults[name]}
+    if difference := folder.other_setting(corpus.manifest, chosen):
+        raise UserError(f"the corpus {data.corpus} {difference}; leave the setting out, or prepare another")
+    return corpus
+
+
+def _require_times(files: list[SourceFile], data: DataSettings) -> None:
+    for file in files:
+        times = next((batch.table["time"] for batch in read_reviews(file, data) if len(batch.table)), None)
+        if times is not None and times.null_count < len(times):
+            return
+    raise UserError(f"--data.split time needs the reviews' times, and {data.source} starts with none")
+
+
+def _real(url: str) -> str:
+    return storage.absolute(url) if storage.is_remote(url) else os.path.realpath(storage.absolute(url))

@@ -1,0 +1,129 @@
+"""The two passes over the kept text: into words while the vocabulary is still open, then into shards."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from transnets import storage
+from transnets.corpus.reviews import Split, Texts
+from transnets.corpus.selection import Ratings
+from transnets.corpus.staging import Spill, UserRange, user_range
+from transnets.corpus.store import SHARD_SCHEMA, SPLITS
+from transnets.corpus.tokens import Tokenised, tokenise
+
+SHARD_ROWS = 32_000  # the most training rows in a part
+PART_BYTES = 64 << 20  # about the most text; tokenising takes some ten times as much memory
+TEXT_GROUP_ROWS = 1024  # what a look-up of one review's wording has to read
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows of the corpus: one task's work, and at most one shard of each kind."""
+
+    number: int
+    rows: range
+    users: UserRange
+    serial: np.ndarray
+    user: np.ndarray
+    item: np.ndarray
+    rating: np.ndarray
+    split: np.ndarray
+
+    def path(self, kind: str) -> str:
+        return f"{kind}/part-{self.number:05d}.parquet"
+
+    def sizes(self) -> dict[str, int]:
+        """The rows in each shard of this part. A split with none gets no shard."""
+        sizes = dict(zip(SPLITS, np.bincount(self.split, minlength=len(SPLITS)).tolist(), strict=True))
+        return {kind: rows for kind, rows in sizes.items() if rows} | {"texts": len(self.rows)}
+
+
+class Wording(NamedTuple):
+    counts: pa.Table  # `word` and `count`, of the training rows alone
+    lengths: np.ndarray  # tokens in each row
+    digest: bytes  # of the original texts
+
+
+def cut_parts(ratings: Ratings, spills: Sequence[Spill]) -> list[Part]:
+    """Parts with equal numbers of training rows, or with equal amounts of text if reviews are very long."""
+    if not len(ratings.split):
+        return []
+    by_rows = np.cumsum(ratings.split == Split.TRAIN) / SHARD_ROWS
+    load = max(by_rows, np.cumsum(ratings.text_bytes) / PART_BYTES, key=lambda running: running[-1])
+    cuts = load.searchsorted(np.linspace(0, load[-1], math.ceil(load[-1]) + 1)[1:-1], "right")
+    parts = []
+    for number, (start, end) in enumerate(pairwise(sorted({0, *cuts.tolist(), len(load)}))):
+        users = user_range(spills, int(ratings.user_hash[start]), int(ratings.user_hash[end - 1]))
+        columns = (ratings.serial, ratings.user, ratings.item, ratings.rating, ratings.split)
+        parts.append(Part(number, range(start, end), users, *(column[start:end] for column in columns)))
+    return parts
+
+
+def list_shards(parts: Sequence[Part]) -> dict[str, list[dict[str, Any]]]:
+    shards: dict[str, list[dict[str, Any]]] = {kind: [] for kind in (*SPLITS, "texts")}
+    for part in parts:
+        for kind, rows in part.sizes().items():
+            shards[kind].append({"path": part.path(kind), "rows": rows})
+    return shards
+
+
+def tokenise_part(url: str, staging: str, part: Part) -> Iterator[Wording]:
+    """Store the part's original texts in the corpus, and stage its tokens."""
+    texts = part.users.read(part.serial)["text"].combine_chunks()
+    table = pa.table({"row": np.arange(part.rows.start, part.rows.stop), "text": texts})
+    write_table(
+        f"{url}/{part.path('texts')}", table, row_group_size=TEXT_GROUP_ROWS, write_statistics=["row"]
+    )
+    _, starts, content = texts.buffers()
+    starts = np.frombuffer(starts, np.int64, len(texts) + 1)
+    digest = hashlib.sha256(starts.data)
+    digest.update(content[: starts[-1]])
+
+    result = tokenise(texts)
+    staged = pa.record_batch(
+        {
+            name: pa.LargeListArray.from_arrays([0, len(values)], values)
+            for name, values in vars(result).items()
+        }
+    )
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with (
+        storage.writing(f"{staging}/tokens-{part.number}.arrow") as file,
+        pa.ipc.new_stream(file, staged.schema, options=options) as writer,
+    ):
+        writer.write_batch(staged)
+
+    lengths = np.diff(result.offsets)
+    training = result.tokens[np.repeat(part.split == Split.TRAIN, lengths)]
+    counts = np.bincount(training, minlength=len(result.words))
+    yield Wording(
+        pa.table({"word": result.words, "count": counts}).filter(counts > 0), lengths, digest.digest()
+    )
+
+
+def encode_part(url: str, staging: str, vocabulary: pa.Array, part: Part) -> Iterator[Texts]:
+    """Write the part's shards, and hand its tokens on for the corpus's one array of them."""
+    staged = pa.ipc.open_stream(storage.read_bytes(f"{staging}/tokens-{part.number}.arrow")).read_next_batch()
+    words, tokens, offsets = (column.values for column in staged.columns)
+    texts = Tokenised(words, tokens.to_numpy(), offsets.to_numpy()).encode(vocabulary)
+    buffers = [None, pa.py_buffer(2 * texts.offsets), pa.py_buffer(texts.tokens)]
+    packed = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
+    rows = np.arange(part.rows.start, part.rows.stop)
+    table = pa.table([rows, part.user, part.item, part.rating, packed], schema=SHARD_SCHEMA)
+    for split, kind in enumerate(SPLITS):
+        if kind in part.sizes():
+            # Every epoch reads these, and tokens hardly compress.
+            write_table(f"{url}/{part.path(kind)}", table.filter(part.split == split), compression="none")
+    yield texts
+
+
+def write_table(url: str, table: pa.Table, compression: str = "zstd", **options: Any) -> None:
+    with storage.writing(url) as file:
+        pq.write_table(table, file, compression=compression, use_dictionary=False, **options)

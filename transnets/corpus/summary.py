@@ -1,0 +1,44 @@
+"""A corpus in a few lines, for the terminal."""
+
+from transnets.corpus.store import Manifest
+
+LONGEST_ID = 40
+MEANINGS = {
+    "repeat": "the same user and item again",
+    "copy": "the same user's text under another item",
+    "core": "a user or an item with fewer rows than --data.core",
+    "no time": "no time, which --data.split time needs",
+}
+ADVICE = {
+    "repeat": "check that the user and item columns are the right ones, and that no file is there twice",
+    "copy": "shops list one review under every variant of a product, which would leak into the test split",
+    "core": "lower --data.core to keep more",
+    "no time": "check the time column, or use --data.split random",
+}
+
+
+def describe(manifest: Manifest) -> str:
+    lines = [f"Kept {manifest.kept:,} of {manifest.rows:,} rows"]
+    reasons = sorted(manifest.dropped, key=lambda reason: -manifest.dropped[reason])
+    for reason in reasons:
+        meaning = f" ({MEANINGS[reason]})" if reason in MEANINGS else ""
+        lines.append(f"  dropped {manifest.dropped[reason]:,}: {reason}{meaning}")
+    if manifest.kept < manifest.rows / 2:
+        advice = ADVICE.get(reasons[0], "check that the columns and the rating scale are the right ones")
+        lines.append(f"Most rows were lost, chiefly as {reasons[0]}: {advice}")
+    if manifest.kept:
+        low, high = manifest.scale
+        lines += [
+            f"{manifest.users:,} users, {manifest.items:,} items; "
+            f"ratings from {low:g} to {high:g}, mean {manifest.mean_rating:.4f}",
+            "Split: " + ", ".join(f"{rows:,} {split}" for split, rows in manifest.splits.items()),
+            f"{manifest.tokens:,} tokens, a vocabulary of {manifest.words:,} words",
+            "Users with the most rows: "
+            + ", ".join(f"{_show(user['id'])} {user['rows']:,}" for user in manifest.largest_users),
+        ]
+    return "\n".join(lines)
+
+
+def _show(name: str) -> str:
+    """Quoted, with control characters escaped: an id must not be able to steer the terminal."""
+    return repr(name if len(name) <= LONGEST_ID else f"{name[:LONGEST_ID]}...")

@@ -1,0 +1,85 @@
+"""The commonest words of the training split, and their skip-gram vectors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from transnets.config import DataSettings
+from transnets.corpus.reviews import UNKNOWN
+from transnets.corpus.tokens import UNKNOWN_WORD
+from transnets.progress import Progress
+
+WINDOW = 1  # the authors' choice
+MOST_PASSES = 3
+LONGEST_SENTENCE = 10_000  # gensim ignores the rest of a longer one
+
+
+class WordCounts:
+    """A running sum of tables of `word` and `count`."""
+
+    def __init__(self) -> None:
+        self._tables = [pa.schema({"word": pa.large_string(), "count": pa.int64()}).empty_table()]
+
+    def add(self, counts: pa.Table) -> None:
+        self._tables.append(counts)
+        # Merging only when the newcomers outweigh the sum keeps the total work linear.
+        if sum(map(len, self._tables[1:])) > len(self._tables[0]):
+            self._merge()
+
+    def commonest(self, size: int) -> tuple[pa.Array, np.ndarray]:
+        """UNKNOWN's stand-in and then at most `size` words; and the counts of those words."""
+        top = self._merge().sort_by([("count", "descending"), ("word", "ascending")])[:size]
+        words = pa.concat_arrays([pa.array([UNKNOWN_WORD], pa.large_string()), *top["word"].chunks])
+        return words, top["count"].to_numpy()
+
+    def _merge(self) -> pa.Table:
+        sums = (
+            pa.concat_tables(self._tables).group_by("word", use_threads=False).aggregate([("count", "sum")])
+        )
+        self._tables = [pa.table({"word": sums["word"], "count": sums["count_sum"]})]
+        return self._tables[0]
+
+
+def sample_rows(lengths: np.ndarray, training: np.ndarray, budget: int) -> np.ndarray:
+    """A mask of evenly spaced training rows that hold about `budget` tokens, or of all if they hold fewer."""
+    share = min(1, budget / max(1, lengths[training].sum()))
+    return np.diff(np.ceil(np.cumsum(training) * share), prepend=0) > 0
+
+
+def fit_vectors(
+    tokens: np.ndarray, lengths: np.ndarray, counts: np.ndarray, data: DataSettings
+) -> np.ndarray:
+    """float32 [1 + words, d], from training texts of the given lengths, packed end to end in `tokens`."""
+    vectors = np.zeros((1 + len(counts), data.dimensions), np.float32)
+    if not len(counts):
+        return vectors
+    from gensim.models import Word2Vec  # takes a second, which reusing a corpus should not pay
+
+    tokens = tokens[: data.vector_tokens]
+    passes = min(MOST_PASSES, data.vector_tokens // max(1, len(tokens)))
+    # One thread, because several would race for the same rows, and no two runs would agree.
+    model = Word2Vec(vector_size=data.dimensions, sg=1, window=WINDOW, min_count=1, workers=1, seed=data.seed)
+    model.build_vocab_from_freq(dict(enumerate(counts.tolist(), 1)))
+    with Progress("word vectors", passes * len(tokens), "tokens") as progress:
+        known = max(1, np.count_nonzero(tokens))
+        model.train(_Sentences(tokens, np.cumsum(lengths), progress), total_words=known, epochs=passes)
+    vectors[model.wv.index_to_key] = model.wv.get_normed_vectors()
+    return vectors
+
+
+@dataclass
+class _Sentences:
+    tokens: np.ndarray
+    ends: np.ndarray
+    progress: Progress
+
+    def __iter__(self) -> Iterator[list[int]]:
+        start = 0
+        for end in self.ends.tolist():
+            for first in range(start, min(end, len(self.tokens)), LONGEST_SENTENCE):
+                piece = self.tokens[first : min(end, first + LONGEST_SENTENCE)]
+                self.progress.advance(len(piece))
+                yield piece[piece != UNKNOWN].tolist()
+            start = end
