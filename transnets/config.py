@@ -32,7 +32,7 @@ class DataSettings(SourceSettings):
     core: int = 1
     vocabulary: int = 50_000
     dimensions: int = 64
-    vector_tokens: int = 64_000_000
+    vector_tokens: int = 48_000_000
 
 
 @dataclass
@@ -49,6 +49,7 @@ class ModelSettings:
         factors: The rank of a factorisation machine (k).
         dropout: The share of units dropped in training. The recipe decides if unset.
         document_tokens: Where a document is cut (T).
+        id_spread: Id embeddings start uniform within this distance of zero. The recipe decides if unset.
     """
 
     name: str = "transnet"
@@ -60,6 +61,7 @@ class ModelSettings:
     factors: int = 8
     dropout: float | None = None
     document_tokens: int = 1000
+    id_spread: float | None = None
 
 
 @dataclass
@@ -70,7 +72,8 @@ class TrainSettings:
         workers: DDP workers. If unset, the job spreads over every GPU, or else every core.
         device: Where to train. auto takes GPUs if the cluster has any.
         batch_size: Examples in a step, over all workers together.
-        learning_rate: Adam's rate at a batch of 500.
+        learning_rate: Adam's rate.
+        batch_scale: For many GPUs: multiplies the batch size by this, and the learning rate by its square root.
         loss: The loss on ratings. The recipe decides if unset.
         precision: fast finds each filter's maximum in 16 bits; exact uses float32 throughout.
         max_epochs: Stop after this many passes over the training split.
@@ -84,6 +87,7 @@ class TrainSettings:
     device: Literal["auto", "cpu", "gpu"] = "auto"
     batch_size: int = 500
     learning_rate: float = 0.002
+    batch_scale: int = 1
     loss: Literal["absolute", "squared"] | None = None
     precision: Literal["fast", "exact"] = "fast"
     max_epochs: int = 100
@@ -122,8 +126,8 @@ class Settings:
 
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "default": {"model.biases": True, "model.dropout": 0.5, "train.loss": "squared"},
-    "paper": {"model.biases": False, "model.dropout": 0.5, "train.loss": "absolute"},
+    "default": {"model.biases": True, "model.dropout": 0.5, "model.id_spread": 0.01, "train.loss": "squared"},
+    "paper": {"model.biases": False, "model.dropout": 0.5, "model.id_spread": 1.0, "train.loss": "absolute"},
 }
 
 # Token ids and a document's positions are held in 16 bits, which sets two of these limits.
@@ -141,6 +145,8 @@ RANGES: dict[str, tuple[float, float]] = {
     "model.factors": (1, 1024),
     "model.dropout": (0, 0.99),
     "model.document_tokens": (1, 32_000),
+    "model.id_spread": (0, 100),
+    "train.batch_scale": (1, 1024),
     "train.workers": (1, math.inf),
     "train.batch_size": (1, 1_000_000),
     "train.learning_rate": (1e-12, 1e30),

@@ -73,6 +73,11 @@ class Corpus:
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{url}/manifest.json is not the manifest of a corpus") from error
 
+    @property
+    def scale(self) -> tuple[float, float]:
+        low, high = self.manifest.scale
+        return low, high
+
     @cached_property
     def reviews(self) -> Reviews:
         user, item, rating, time, split, offsets, tokens = map(self._array, ARRAYS[:-1])

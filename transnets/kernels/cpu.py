@@ -1,0 +1,263 @@
+"""Convolution and maximum on a CPU, as table lookups.
+
+Word vectors are frozen, so each distinct word of a batch is multiplied by the filters just once. A
+window's score is then the sum of t table rows, and only the running maximum and its position are kept.
+
+The same code runs in float32 and in 16-bit fixed point, which halves the table and the time.
+"""
+
+import threading
+
+import numba
+import numpy as np
+import torch
+from numba import njit, prange
+from torch import Tensor
+
+from transnets.kernels.documents import Documents
+from transnets.kernels.lanes import add, add_product, load, prefetch, spread, store, where_greater
+
+TILE = 112  # filters held in registers at once; the paper's 100 fit
+SPAN = 64  # elements of a word vector held in registers at once
+WORD_BLOCK = 48  # words multiplied while one tap's weights stay in the first-level cache
+DOCUMENT_BLOCK = 32  # documents whose words stay in cache while every filter's gradient is gathered
+LOOKAHEAD = 16  # tokens between asking for a table row and reading it
+
+# Word vectors, and a filter's taps together, are scaled to this length. By Cauchy-Schwarz no score then
+# exceeds 0.96 × 2³⁰, so without its lowest 15 bits it fits an int16, with room for rounding.
+LENGTH = 32_000.0
+
+
+class CpuKernel:
+    def __init__(self, vectors: Tensor) -> None:
+        padded = torch.nn.functional.pad(vectors, (0, -vectors.shape[1] % SPAN)).contiguous()
+        self._scale = LENGTH / max(float(padded.norm(dim=1).max()), 1e-30)
+        self._floats = padded.numpy()
+        self._pairs = (padded * self._scale).round().to(torch.int16).numpy().view(np.int32)
+        self._dimensions = vectors.shape[1]
+        self._scratch = threading.local()
+
+    def forward(self, documents: Documents, weight: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
+        tokens, lengths = documents.tokens.numpy(), documents.lengths.numpy()
+        filters, window, _ = weight.shape
+        vectors = self._floats if exact else self._pairs
+        taps = np.zeros((-(-filters // TILE), window, vectors.shape[1], TILE), vectors.dtype)
+        if exact:
+            unit = _arrange_floats(weight.numpy(), taps)
+        else:
+            unit = _arrange_pairs(weight.numpy(), taps.view(np.int16), self._scale)
+
+        slots, distinct = _distinct_words(tokens, lengths, len(vectors))
+        table = self._table(window, np.float32 if exact else np.int16)
+        scores = np.empty((len(lengths), filters), np.float32)
+        positions = np.empty(scores.shape, np.int16)
+        threads = _threads()
+        for tile, tile_taps in enumerate(torch.from_numpy(taps).clone().numpy()):  # torch aligns its memory
+            _fill_table(vectors, distinct, tile_taps, table)
+            # A tuple's length is part of its type, so the loop over the taps is unrolled.
+            _pool(tokens, lengths, slots, table, (0,) * window, unit, tile * TILE, scores, positions, threads)
+        return torch.from_numpy(scores), torch.from_numpy(positions)
+
+    def backward(
+        self, documents: Documents, positions: Tensor, upstream: Tensor, window: int, exact: bool
+    ) -> Tensor:
+        gradient = torch.zeros(positions.shape[1], window, self._floats.shape[1])
+        arrays = (tensor.numpy() for tensor in (*documents, positions, upstream.contiguous(), gradient))
+        _gather_gradient(self._floats, *arrays, _threads())
+        return gradient[:, :, : self._dimensions]
+
+    def _table(self, window: int, dtype: type) -> np.ndarray:
+        """Room for every word, kept between calls: fresh pages would cost as much as filling them."""
+        tables = vars(self._scratch)
+        if (key := f"{window} {dtype.__name__}") not in tables:
+            table: np.ndarray = np.empty((len(self._floats) + 3) * window * TILE, dtype)
+            tables[key] = table[-table.ctypes.data % 64 // table.itemsize :]  # from a cache line's start
+        return tables[key]
+
+
+def _threads() -> int:
+    """Follow torch's thread count, so that a process has one setting."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    if torch.get_num_threads() != threads:  # Numba's first call resets the OpenMP runtime that both use
+        torch.set_num_threads(threads)
+    return numba.get_num_threads()
+
+
+@njit(cache=True, nogil=True)
+def _arrange_floats(weight: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """Lay [m, t, d] out as [tile, t, d, TILE]. Returns what one unit of each filter's score is worth."""
+    for f, tap, element in np.ndindex(weight.shape):
+        taps[f // TILE, tap, element, f % TILE] = weight[f, tap, element]
+    return np.ones(len(weight), np.float32)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _arrange_pairs(weight: np.ndarray, taps: np.ndarray, word_scale: float) -> np.ndarray:
+    """As `_arrange_floats`, in fixed point, with neighbouring elements side by side."""
+    filters, window, dimensions = weight.shape
+    unit = np.empty(filters, np.float32)
+    for f in range(filters):
+        length = 1e-30
+        for tap in range(window):
+            squares = 0.0
+            for element in range(dimensions):
+                squares += np.float64(weight[f, tap, element]) ** 2
+            length += np.sqrt(squares)
+        scale = LENGTH / length
+        unit[f] = 2**15 / (scale * word_scale)
+        for tap in range(window):
+            for element in range(dimensions):
+                value = np.int16(np.rint(weight[f, tap, element] * scale))
+                taps[f // TILE, tap, element // 2, 2 * (f % TILE) + element % 2] = value
+    return unit
+
+
+@njit(cache=True, nogil=True)
+def _distinct_words(
+    tokens: np.ndarray, lengths: np.ndarray, vocabulary: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each token's row in the table, and each row's token. Row 0 is the zero vector."""
+    slots = np.zeros(vocabulary, np.uint16)
+    slots[0] = 1
+    for document in range(len(lengths)):
+        for token in tokens[document, : lengths[document]]:
+            slots[token] = 1
+    distinct = np.zeros(vocabulary + 3, np.uint16)
+    count = 0
+    for token in range(vocabulary):
+        present = slots[token]
+        slots[token], distinct[count] = count, token
+        count += present
+    return slots, distinct[: count + -count % 3]
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def _fill_table(vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, table: np.ndarray) -> None:
+    for block in prange(-(-len(distinct) // WORD_BLOCK)):
+        first = block * WORD_BLOCK
+        _multiply(vectors, distinct, taps, table, first, min(first + WORD_BLOCK, len(distinct)))
+
+
+@njit(cache=True, nogil=True)
+def _multiply(
+    vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, table: np.ndarray, first: int, last: int
+) -> None:
+    """table[word, tap] = vectors[word] @ taps[tap], three words at a time to share each load of the weights."""
+    window, depth, _ = taps.shape
+    for tap in range(window):
+        for row in range(first, last, 3):
+            x, y, z = vectors[distinct[row]], vectors[distinct[row + 1]], vectors[distinct[row + 2]]
+            a = b = c = spread(vectors[0, 0], TILE)  # zero, in the vectors' type
+            for element in range(depth):
+                weights = load(taps, (tap * depth + element) * TILE, TILE)
+                a = add_product(a, spread(x[element], TILE), weights)
+                b = add_product(b, spread(y[element], TILE), weights)
+                c = add_product(c, spread(z[element], TILE), weights)
+            store(table, (row * window + tap) * TILE, a)
+            store(table, ((row + 1) * window + tap) * TILE, b)
+            store(table, ((row + 2) * window + tap) * TILE, c)
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def _pool(
+    tokens: np.ndarray,
+    lengths: np.ndarray,
+    slots: np.ndarray,
+    table: np.ndarray,
+    taps: tuple[int, ...],
+    unit: np.ndarray,
+    first: int,
+    scores: np.ndarray,
+    positions: np.ndarray,
+    threads: int,
+) -> None:
+    """Fill in `scores` and `positions` for one tile of filters, from the filter `first`."""
+    for thread in prange(threads):
+        rows = np.empty(tokens.shape[1] + len(taps) + LOOKAHEAD, np.int32)
+        best, best_at = np.empty(TILE, table.dtype), np.empty(TILE, np.int16)
+        for document in range(np.int64(thread), len(lengths), threads):
+            _scan(tokens[document, : lengths[document]], slots, table, taps, rows, best, best_at)
+            for f in range(min(TILE, len(unit) - first)):
+                column = np.uint64(first + f)
+                scores[document, column] = best[f] * unit[column]
+                positions[document, column] = best_at[f]
+
+
+@njit(cache=True, nogil=True)
+def _scan(
+    tokens: np.ndarray,
+    slots: np.ndarray,
+    table: np.ndarray,
+    taps: tuple[int, ...],
+    rows: np.ndarray,
+    highest: np.ndarray,
+    highest_at: np.ndarray,
+) -> None:
+    """Slide over one document. Unsigned indexes spare Numba's test for negative ones."""
+    window, length = len(taps), len(tokens)
+    for position in range(length):
+        rows[position] = slots[tokens[position]] * (window * TILE)
+    rows[length : length + window + LOOKAHEAD] = 0  # zero vectors fill a document shorter than the window
+
+    best = load(table, rows[0], TILE)
+    for tap in range(1, window):
+        best = add(best, load(table, rows[tap] + tap * TILE, TILE))
+    best_at = spread(np.int16(0), TILE)
+    for position in range(1, length - window + 1):
+        for tap in range(window):
+            prefetch(table, rows[np.uint64(position + LOOKAHEAD)] + tap * TILE, TILE)
+        score = load(table, rows[np.uint64(position)], TILE)
+        for tap in range(1, window):
+            score = add(score, load(table, rows[np.uint64(position + tap)] + tap * TILE, TILE))
+        best_at = where_greater(score, best, spread(np.int16(position), TILE), best_at)
+        best = where_greater(score, best, score, best)
+    store(highest, 0, best)
+    store(highest_at, 0, best_at)
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def _gather_gradient(
+    vectors: np.ndarray,
+    tokens: np.ndarray,
+    lengths: np.ndarray,
+    positions: np.ndarray,
+    upstream: np.ndarray,
+    gradient: np.ndarray,
+    threads: int,
+) -> None:
+    """Threads split the filters, not the documents, so every sum has one order whatever their number."""
+    for thread in prange(threads):
+        for start in range(0, len(lengths), DOCUMENT_BLOCK):
+            block = slice(start, start + DOCUMENT_BLOCK)
+            for f in range(np.int64(thread), len(gradient), threads):
+                _gather(
+                    vectors,
+                    tokens[block],
+                    lengths[block],
+                    positions[block, f],
+                    upstream[block, f],
+                    gradient[f],
+                )
+
+
+@njit(cache=True, nogil=True)
+def _gather(
+    vectors: np.ndarray,
+    tokens: np.ndarray,
+    lengths: np.ndarray,
+    positions: np.ndarray,
+    upstream: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Add one filter's winning windows to its gradient. Places past a document's end hold the zero vector."""
+    window, width = gradient.shape
+    for tap in range(window):
+        for element in range(0, width, SPAN):
+            total = load(gradient, tap * width + element, SPAN)
+            for document in range(len(lengths)):
+                position = np.uint64(positions[document] + tap)
+                if position < np.uint64(lengths[document]):
+                    word = load(vectors, tokens[document, position] * width + element, SPAN)
+                    total = add_product(total, spread(upstream[document], SPAN), word)
+            store(gradient, tap * width + element, total)

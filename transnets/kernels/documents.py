@@ -1,0 +1,34 @@
+"""Token sequences as the kernels take them."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Documents(NamedTuple):
+    """Document i is `tokens[i, :lengths[i]]`. The rest of its row is never written or read: it is no padding."""
+
+    tokens: Tensor  # uint16 [documents, T]
+    lengths: Tensor  # int32 [documents]
+
+
+class Shelf(NamedTuple):
+    """Reviews grouped by an owner, a user or an item, each with its tokens held once.
+
+    Owner o has the reviews `members[starts[o]:starts[o + 1]]`.
+    Review r has the tokens `tokens[offsets[r]:offsets[r + 1]]`.
+    """
+
+    tokens: Tensor  # uint16
+    offsets: Tensor  # int64
+    starts: Tensor  # int64
+    members: Tensor  # int32
+
+
+def shared(array: np.ndarray) -> Tensor:
+    """A tensor on the same memory. Memory maps and Arrow buffers are read-only, and nothing writes to them."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array)

@@ -1,0 +1,81 @@
+"""Join an owner's reviews, in random order, into a document, on a CPU."""
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from transnets.kernels.documents import Documents, Shelf
+
+ROUNDS = 12  # of the shuffle: two reviews keep their distance through all of them once in 4,096 times
+
+
+def join(shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int) -> Documents:
+    """One document for each of `owners` (int32, -1 for nobody), cut to `limit` tokens.
+
+    The review `without[i]` (int64, -1 for none) is left out, and `keys[i]` (int32) decides the order.
+    """
+    documents = Documents(
+        torch.empty(len(owners), limit, dtype=torch.uint16), torch.empty(len(owners), dtype=torch.int32)
+    )
+    _join(*(tensor.numpy() for tensor in (*shelf, owners, without, keys, *documents)))
+    return documents
+
+
+@njit(cache=True, nogil=True)
+def _mix(value: int) -> int:
+    """A 32-bit hash (the finaliser of MurmurHash3), in arithmetic that a GPU repeats exactly."""
+    value &= 0xFFFFFFFF
+    value = (value ^ value >> 16) * 0x85EBCA6B & 0xFFFFFFFF
+    value = (value ^ value >> 13) * 0xC2B2AE35 & 0xFFFFFFFF
+    return value ^ value >> 16
+
+
+@njit(cache=True, nogil=True)
+def _shuffled(place: int, count: int, salts: np.ndarray) -> int:
+    """Where a random permutation of `count` things sends `place`.
+
+    This is the swap-or-not shuffle after a rotation. It needs no table, so the first few reviews of
+    an item with 100,000 cost no more than those of an item with ten.
+    """
+    place += salts[ROUNDS] * count >> 32
+    place -= count if place >= count else 0
+    for salt in salts[:ROUNDS]:
+        partner = (salt * count >> 32) - place
+        partner += count if partner < 0 else 0
+        place = partner if _mix(salt + max(place, partner)) & 1 else place
+    return place
+
+
+@njit(cache=True, nogil=True)
+def _join(
+    tokens: np.ndarray,
+    offsets: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    owners: np.ndarray,
+    without: np.ndarray,
+    keys: np.ndarray,
+    out: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    limit = out.shape[1]
+    salts = np.zeros(ROUNDS + 1, np.int64)
+    for document, owner in enumerate(owners):
+        count = starts[owner + 1] - starts[owner] if owner >= 0 else 0
+        if count > 1:
+            for index in range(ROUNDS + 1):
+                salts[index] = _mix(keys[document] + index * 0x9E3779B9)
+        length = 0
+        for place in range(count):
+            review = members[starts[owner] + (_shuffled(place, count, salts) if count > 1 else 0)]
+            if review == without[document]:
+                continue
+            source, target = tokens[offsets[review] : offsets[review + 1]], out[document, length:]
+            size = min(len(source), len(target))
+            for index in range(size):
+                target[index] = source[index]
+            length += size
+            if length == limit:
+                break
+        lengths[document] = length

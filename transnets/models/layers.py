@@ -1,0 +1,92 @@
+"""The parts that the models are made of, started as in the paper and its authors' program."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from transnets.config import ModelSettings
+from transnets.kernels.documents import Documents
+from transnets.kernels.pool import Pool
+
+Dropout = Callable[[Tensor], Tensor]
+
+
+def no_dropout(values: Tensor) -> Tensor:
+    return values
+
+
+def truncated_normal(*shape: int, deviation: float) -> nn.Parameter:
+    values = nn.init.trunc_normal_(torch.empty(shape), std=deviation, a=-2 * deviation, b=2 * deviation)
+    return nn.Parameter(values)
+
+
+class Dense(nn.Module):
+    """A dense layer and its tanh."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = truncated_normal(inputs, outputs, deviation=0.1)
+        self.bias = nn.Parameter(torch.full((outputs,), 0.1))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.addmm(self.bias, values, self.weight).tanh()
+
+
+class TextEncoder(nn.Module):
+    """Γ: documents to [documents, n]."""
+
+    def __init__(self, settings: ModelSettings, pool: Pool) -> None:
+        super().__init__()
+        self.pool = pool
+        self.filters = truncated_normal(
+            settings.filters, settings.window, pool.vectors.shape[1], deviation=0.1
+        )
+        self.bias = nn.Parameter(torch.full((settings.filters,), 0.1))
+        self.dense = Dense(settings.filters, settings.latent)
+
+    def forward(self, documents: Documents) -> Tensor:
+        # The bias and tanh keep the order of the scores, so they can wait until after the maximum.
+        return self.dense((self.pool(documents, self.filters) + self.bias).tanh())
+
+
+class FactorisationMachine(nn.Module):
+    """w₀ + Σᵢ wᵢzᵢ + Σᵢ<ⱼ ⟨vᵢ, vⱼ⟩ zᵢzⱼ, from [rows, inputs] to [rows]."""
+
+    def __init__(self, inputs: int, settings: ModelSettings) -> None:
+        super().__init__()
+        # A correction to the biases starts at nothing.
+        self.offset = nn.Parameter(torch.tensor([0.0 if settings.biases else 0.1]))
+        self.linear = nn.Parameter(torch.full((inputs,), 0.0 if settings.biases else 0.001))
+        self.factors = truncated_normal(inputs, settings.factors, deviation=0.001)
+
+    def forward(self, z: Tensor) -> Tensor:
+        # Σᵢ<ⱼ is half of the sum over all i and j, less the diagonal.
+        projected = z @ self.factors
+        diagonal = (z * z) @ (self.factors * self.factors).sum(dim=1)
+        return torch.addmv(self.offset, z, self.linear).add(
+            (projected * projected).sum(dim=1) - diagonal, alpha=0.5
+        )
+
+
+class IdEmbedding(nn.Module):
+    """Ω: a vector for each id, and a last one for the unknown id, -1.
+
+    The table is a buffer, so that neither autograd nor DDP ever makes a gradient of its full size.
+    In training, `looked_up` holds the rows of the latest call, and `RowAdam` updates just those.
+    """
+
+    table: Tensor
+
+    def __init__(self, ids: int, settings: ModelSettings) -> None:
+        super().__init__()
+        assert settings.id_spread is not None
+        spread = settings.id_spread
+        self.register_buffer("table", torch.empty(ids + 1, settings.latent).uniform_(-spread, spread))
+        self.looked_up: tuple[Tensor, Tensor] | None = None
+
+    def forward(self, ids: Tensor) -> Tensor:
+        rows = self.table[ids]
+        if torch.is_grad_enabled():
+            self.looked_up = ids, rows.requires_grad_()
+        return rows

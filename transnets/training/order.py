@@ -1,0 +1,80 @@
+"""Which examples make up each step, for any number of workers and from any step on.
+
+An epoch shuffles the shards, shuffles the rows within each, and lays them end to end. That sequence is
+cut into windows of a few shards. A window is cut into one lane for each place in the batch, and a step
+takes the next example of every lane. So a batch mixes several shards, a worker reads only the shards
+under its own lanes, and the batch is the same however many workers share it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from transnets import storage
+from transnets.config import Settings
+from transnets.corpus.store import Corpus
+
+WINDOW_ROWS = 256_000  # about 100 MB of tokens
+
+
+@dataclass(frozen=True)
+class Order:
+    shards: tuple[tuple[str, int], ...]  # the URL of each training shard, and its rows
+    batch_size: int
+    seed: int
+
+    @property
+    def epoch_steps(self) -> int:
+        """An epoch has every row. Its first rows come again to fill the last batch."""
+        return -(-sum(rows for _, rows in self.shards) // self.batch_size)
+
+    def windows(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The steps from `start` up to `stop`, as ranges that each lie within one window."""
+        while start < stop:
+            end = min(self._window(start).stop, stop)
+            yield start, end
+            start = end
+
+    def read(self, start: int, stop: int, lanes: slice) -> pa.Table:
+        """The examples in `lanes` for one of those ranges, step after step.
+
+        Beside the shards' columns there is `key`, a random int32 that orders the example's documents.
+        """
+        epoch, window = start // self.epoch_steps, self._window(start)
+        first = window.start % self.epoch_steps * self.batch_size
+        steps = np.arange(start, stop) - window.start
+        places = (first + steps[:, None] + np.arange(lanes.start, lanes.stop) * len(window)).ravel()
+
+        sequence = np.random.default_rng([self.seed, epoch]).permutation(len(self.shards))
+        bounds = np.cumsum([0] + [self.shards[shard][1] for shard in sequence])
+        places %= bounds[-1]
+        turns = np.searchsorted(bounds, places, side="right") - 1
+        tables, picks, keys = [], np.empty_like(places), np.empty(len(places), np.int32)
+        for turn in np.unique(turns):
+            url, rows = self.shards[sequence[turn]]
+            random = np.random.default_rng([self.seed, epoch, 1 + turn])
+            here = turns == turn
+            within = places[here] - bounds[turn]
+            picks[here] = random.permutation(rows)[within] + sum(map(len, tables))
+            keys[here] = random.integers(2**31, size=rows)[within]
+            tables.append(pq.ParquetFile(pa.py_buffer(storage.read_bytes(url))).read(use_threads=False))
+        return pa.concat_tables(tables).take(picks).append_column("key", pa.array(keys))
+
+    def _window(self, step: int) -> range:
+        """The steps of the window that holds `step`. An epoch's windows are nearly equal in length."""
+        count = min(-(-self.epoch_steps * self.batch_size // WINDOW_ROWS), self.epoch_steps)
+        length = -(-self.epoch_steps // count)
+        within = step % self.epoch_steps
+        start = step - within % length
+        return range(start, min(start + length, step - within + self.epoch_steps))
+
+
+def training_order(settings: Settings, corpus: Corpus) -> Order:
+    shards = tuple(
+        (f"{corpus.url}/{shard['path']}", shard["rows"]) for shard in corpus.manifest.shards["train"]
+    )
+    batch_size = settings.train.batch_size * settings.train.batch_scale
+    return Order(shards, min(batch_size, corpus.manifest.splits["train"]), settings.seed)

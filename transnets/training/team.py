@@ -1,0 +1,43 @@
+"""The workers of one run, as one of them sees it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, distributed
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> Self:
+        return (
+            cls(distributed.get_rank(), distributed.get_world_size())
+            if distributed.is_initialized()
+            else cls()
+        )
+
+    @property
+    def leader(self) -> bool:
+        return self.rank == 0
+
+    def share(self, count: int) -> slice:
+        """This worker's part of `count` things. The parts differ in size by one at most."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Replace `values` with their sum over all workers."""
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values
+
+    def gather(self, part: Tensor, count: int) -> Tensor:
+        """All `count` rows, given each worker's share of them."""
+        if self.size == 1:
+            return part
+        whole = torch.zeros(count, *part.shape[1:], dtype=part.dtype, device=part.device)
+        whole[self.share(count)] = part
+        return self.sum(whole)
