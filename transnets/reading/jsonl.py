@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -27,7 +27,7 @@ class _Decimal(str):
 DECODER = json.JSONDecoder(parse_int=_Integer, parse_float=_Decimal, parse_constant=lambda _: None)
 
 
-def read_json_lines(lines: Lines, blocks: Iterable[str], needs: Sequence[str]) -> Iterator[Records]:
+def read_json_lines(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) -> Iterator[Records]:
     layout = None
     for block in blocks:
         if layout is None:
@@ -82,10 +82,10 @@ def _schema(layout: Layout, sample: list[dict[str, Any]]) -> pa.Schema:
     types = {}
     for role, field in reversed(layout.columns.items()):
         seen = {type(record.get(field)) for record in sample}
-        if role in ("rating", "time") and seen & {_Integer, _Decimal}:
-            types[field] = pa.float64()
+        if str in seen or not seen & {_Integer, _Decimal}:
+            types[field] = pa.string()
         else:  # as a float, the id 1e3 would not stay as typed
-            types[field] = pa.int64() if _Integer in seen else pa.string()
+            types[field] = pa.float64() if role in ("rating", "time") else pa.int64()
     return pa.schema(types)
 
 

@@ -1,8 +1,9 @@
 """Which columns hold the user, the item, the rating, the text and the time."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import pyarrow as pa
 
@@ -24,6 +25,8 @@ class Layout:
     scale: tuple[float, float] | None = None
     anonymous: tuple[str, ...] = ()  # user ids that many authors share
     month_first: bool = False  # its dates are known to be spelled as in the United States
+    unquoted: bool = False  # as published, its cells are never enclosed in quotes
+    mark: str = ""  # a further column that it has, where other files may well use the same names
 
 
 @dataclass(frozen=True)
@@ -42,21 +45,25 @@ def _roles(*names: str) -> dict[str, str]:
 
 AMAZON_ANONYMOUS = ("unknown",)
 PLAIN = Layout(_roles("user_id", "item_id", "rating", "text"))
-KNOWN = {
-    "plain": PLAIN,
-    "Amazon 2014 and 2018": Layout(
-        _roles("reviewerID", "asin", "overall", "reviewText", "unixReviewTime"), STARS, AMAZON_ANONYMOUS
-    ),
-    "Amazon 2023": Layout(_roles("user_id", "parent_asin", "rating", "text"), STARS, AMAZON_ANONYMOUS),
-    "Amazon customer reviews": Layout(
+KNOWN = (
+    PLAIN,
+    # Amazon 2014 and 2018
+    Layout(_roles("reviewerID", "asin", "overall", "reviewText", "unixReviewTime"), STARS, AMAZON_ANONYMOUS),
+    # Amazon 2023
+    Layout(_roles("user_id", "parent_asin", "rating", "text"), STARS, AMAZON_ANONYMOUS),
+    # Amazon's customer review TSV
+    Layout(
         _roles("customer_id", "product_id", "star_rating", "review_body", "review_date"),
         STARS,
         AMAZON_ANONYMOUS,
         month_first=True,
+        unquoted=True,
     ),
-    "Kaggle Fine Food": Layout(_roles("UserId", "ProductId", "Score", "Text"), STARS, AMAZON_ANONYMOUS),
-    "Yelp": Layout(_roles("user_id", "business_id", "stars", "text"), STARS),
-}
+    # Amazon's Fine Food reviews on Kaggle
+    Layout(_roles("UserId", "ProductId", "Score", "Text"), STARS, AMAZON_ANONYMOUS, mark="ProfileName"),
+    # Yelp 2017 and 2022
+    Layout(_roles("user_id", "business_id", "stars", "text"), STARS),
+)
 
 
 class UnknownLayout(UserError):
@@ -64,24 +71,36 @@ class UnknownLayout(UserError):
 
 
 def find_layout(name: str, header: Sequence[str], settings: SourceSettings, needs: Sequence[str]) -> Layout:
-    """The first known layout that, with the column flags laid over it, has every role in `needs`.
+    """The closest known layout that, with the column flags laid over it, has every role in `needs`.
 
     The result spells its columns as `header` does. `name` is the file's, for messages.
     """
     wanted = ROLES if "text" in needs else needs
+    by_plain = defaultdict(list)
+    for column in header:
+        by_plain[_plain(column)].append(column)
+
+    def matches(column: str) -> list[str]:
+        alike = by_plain[_plain(column)] if column else []
+        return [other for other in alike if other == column] or alike
+
     flags = {role: flag for role, flag in asdict(settings.columns).items() if flag is not None}
     for role in wanted:
-        if flags.get(role) and not _matches(flags[role], header):
+        if flags.get(role) and not matches(flags[role]):
             raise UnknownLayout(
                 f"{name} has no column {flags[role]!r} (--data.columns.{role}); it has {_listed(header)}"
             )
 
     def present(layout: Layout) -> dict[str, list[str]]:
-        time = next((time for time in TIME_NAMES if _matches(time, header)), "")
+        time = next((time for time in TIME_NAMES if matches(time)), "")
         columns = {"time": time} | layout.columns | flags
-        return {role: found for role in wanted if (found := _matches(columns[role], header))}
+        return {role: found for role in wanted if (found := matches(columns[role]))}
 
-    known = max(KNOWN.values(), key=lambda layout: len(present(layout).keys() & needs))
+    def fit(layout: Layout) -> tuple[int, int]:
+        own = sum(bool(matches(layout.columns[role])) for role in needs)
+        return len(present(layout).keys() & needs), own
+
+    known = max(KNOWN, key=fit)
     found = present(known)
     if missing := [f"--data.columns.{role}" for role in needs if role not in found]:
         raise UnknownLayout(
@@ -94,23 +113,15 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
                 f"{name} has more than one {role} column, {_listed(columns)}: rename or remove one"
             )
     own_ratings = "rating" in found and _plain(found["rating"][0]) == _plain(known.columns["rating"])
-    return Layout(
-        {role: columns[0] for role, columns in found.items()},
-        known.scale if own_ratings else None,
-        known.anonymous,
-        known.month_first,
-    )
+    named = {role: columns[0] for role, columns in found.items()}
+    if known.mark and not matches(known.mark):
+        return Layout(named)
+    return replace(known, columns=named, scale=known.scale if own_ratings else None)
 
 
 def _plain(column: str) -> str:
     """A column's name without its letter case, spaces and underscores: `User ID` is `user_id`."""
     return re.sub(r"[\s_\-\ufeff]", "", column.casefold())
-
-
-def _matches(column: str, header: Sequence[str]) -> list[str]:
-    if not column:
-        return []
-    return [name for name in header if name == column] or [n for n in header if _plain(n) == _plain(column)]
 
 
 def _listed(header: Sequence[str]) -> str:

@@ -47,7 +47,7 @@ class _UpToDamage(io.BufferedIOBase):
     """A stream that ends where its source fails, so that the lines before that place can be counted."""
 
     def __init__(self, source: Any) -> None:
-        self.source = source
+        self._read = getattr(source, "read1", source.read)  # `read` would lose what came just before
         self.damage: Exception | None = None
 
     def readable(self) -> bool:
@@ -55,7 +55,7 @@ class _UpToDamage(io.BufferedIOBase):
 
     def read1(self, size: int = -1) -> bytes:
         try:
-            return b"" if self.damage else self.source.read1(size)
+            return b"" if self.damage else self._read(size)
         except DAMAGE as error:
             self.damage = error
             return b""
@@ -73,21 +73,19 @@ class Lines:
         self.first = 1  # the number of the latest block's first line
         self.last = 0  # and of its last
         self._bad = 0
+        unpack = UNPACKERS.get(PurePosixPath(name).suffix.lower())
+        self._stream = _UpToDamage(unpack(stored) if unpack else stored)
 
     def __iter__(self) -> Iterator[str]:
-        unpack = UNPACKERS.get(PurePosixPath(self.name).suffix.lower())
-        stream = _UpToDamage(unpack(self.stored) if unpack else self.stored)
-        text = io.TextIOWrapper(stream, self.settings.encoding, "surrogateescape")  # type: ignore[type-var]
+        text = io.TextIOWrapper(self._stream, self.settings.encoding, "surrogateescape")  # type: ignore[type-var]
         while True:
             try:
                 block = self._read_block(text)
             except UnicodeError:
                 raise self._not_text(self.last + 1) from None
             self.first, self.last = self.last + 1, self.last + block.count("\n")
-            if stream.damage:
-                raise UserError(
-                    f"{self.name} is cut short or damaged at line {self.last + 1}: {stream.damage}"
-                )
+            if damage := self._stream.damage:
+                raise UserError(f"{self.name} is cut short or damaged at line {self.last + 1}: {damage}")
             if not block:
                 return
             if self.first == 1:

@@ -1,7 +1,7 @@
 """The way in for every file: picks the parser, and names the file in whatever goes wrong."""
 
 from collections.abc import Generator, Sequence
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import PurePosixPath
 
 from transnets import storage
@@ -12,6 +12,7 @@ from transnets.reading.settings import SourceSettings, check_settings
 from transnets.reading.sources import SourceFile
 from transnets.reading.tables import read_parquet
 
+READ_AHEAD = 8 << 20  # bytes from a bucket at a time, and so the cost of a look at a file's start
 PARQUET = {".parquet", ".parq", ".pq"}
 JSON = {".json", ".jsonl", ".ndjson"}
 UNPACK_FIRST = {".tar", ".tgz", ".7z", ".rar"}
@@ -28,14 +29,15 @@ def read_records(
         raise UserError(f"{file.url} is an archive: unpack it first")
     if PurePosixPath(file.url.lower()).suffix in SAVE_AS_CSV:
         raise UserError(f"{file.url} is a spreadsheet: save it as CSV first")
+    filesystem, path = storage.locate(file.url)
     try:
-        with storage.reading(file.url) as stored:
+        with filesystem.open(path, "rb", block_size=READ_AHEAD) as stored:
             if suffixes & PARQUET:
                 yield from read_parquet(file.url, stored, settings, needs)
                 return
             lines = Lines(file.url, stored, settings)
-            blocks = iter(lines)
-            if not (first := next(blocks, "")).strip() and not (first := first + next(blocks, "")).strip():
+            blocks = dropwhile(str.isspace, lines)
+            if not (first := next(blocks, "")):
                 return
             if suffixes & JSON or first.lstrip().startswith("{"):
                 from transnets.reading.jsonl import read_json_lines as parse

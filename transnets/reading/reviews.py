@@ -97,7 +97,7 @@ def _batches(
     times, position = None, 0
     for parts, is_last in _gather(records):
         layout = parts[0].layout
-        times = times or TimeReader(name, settings.date_format, layout.month_first)
+        times = times or TimeReader(name, layout, settings.date_format)
         raw = _join([part.table for part in parts])
         table, dropped = _usable(raw, layout, settings, require_rating, times)
         bad_lines = sum(part.bad_lines for part in parts)
@@ -126,7 +126,7 @@ def _join(tables: list[pa.Table]) -> pa.Table:
     for role in tables[0].column_names:
         parts = [table[role] for table in tables]
         if len({part.type for part in parts}) > 1:
-            parts = [part.cast(pa.large_string()) if role == "text" else as_text(part) for part in parts]
+            parts = [as_text(part) for part in parts]
         columns[role] = pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
     return pa.table(columns)
 
@@ -134,12 +134,11 @@ def _join(tables: list[pa.Table]) -> pa.Table:
 def _usable(
     raw: pa.Table, layout: Layout, settings: SourceSettings, require_rating: bool, times: TimeReader
 ) -> tuple[pa.Table, dict[str, int]]:
-    user, item = as_text(raw["user"]), as_text(raw["item"])
-    text = (as_text(raw["text"]) if pa.types.is_floating(raw["text"].type) else raw["text"]).cast(
-        pa.large_string()
-    )
+    user, item, text = (as_text(raw[role]) for role in NEW_REVIEW)
     absent = pa.chunked_array([pa.nulls(raw.num_rows, pa.float64())])
-    rating = as_numbers(raw["rating"] if "rating" in layout.columns else absent).cast(pa.float32())
+    rating = as_numbers(raw["rating"] if "rating" in layout.columns else absent).cast(
+        pa.float32(), safe=False
+    )
     low, high = (pa.scalar(end, pa.float32()) for end in _scale(layout, settings) or WIDEST_SCALE)
     faults = {  # a row is counted under the first that it has
         "empty id": pc.or_(pc.equal(user, ""), pc.equal(item, "")),
@@ -147,7 +146,7 @@ def _usable(
             pc.max_element_wise(pc.utf8_length(user), pc.utf8_length(item)), LONGEST_ID
         ),
         "anonymous author": pc.is_in(user, pa.array([*layout.anonymous, *settings.anonymous], pa.string())),
-        "no text": pc.invert(pc.match_substring_regex(text, r"[^\s\pZ\pC]").fill_null(False)),
+        "no text": pc.equal(text, ""),
         "no rating": pc.and_(rating.is_null(), require_rating),
         "rating off the scale": pc.or_(pc.less(rating, low), pc.greater(rating, high)).fill_null(False),
     }

@@ -11,7 +11,9 @@ from transnets import storage
 from transnets.errors import UserError
 
 # What lies beside data without being data: hidden files, markers such as _SUCCESS, notes and checksums.
-NOT_DATA = re.compile(r"(^|/)([._]|~\$|readme|licen[cs]e)|\.(md|pdf|crc|md5|sha\d+)$", re.IGNORECASE)
+NOT_DATA = re.compile(
+    r"(^|/)([._]|~\$|(readme|licen[cs]e)(\.txt)?$)|\.(md|pdf|crc|md5|sha\d+)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,17 @@ def list_files(source: str) -> list[SourceFile]:
     try:
         # A name that exists is meant literally, even if it holds brackets.
         is_pattern = has_magic(path) and not filesystem.exists(path)
-        files = {}
+        given = (
+            re.sub(r"[^/]*[*?[].*", "", path) if is_pattern else path
+        )  # the part that the user spelled out
+        files: dict[str, dict[str, Any]] = {}
         for match in filesystem.glob(path, detail=True).values() if is_pattern else [filesystem.info(path)]:
             name = match["name"].rstrip("/")
-            if is_pattern and NOT_DATA.search(name.rpartition("/")[2]):
-                continue
             is_folder = match["type"] != "file" and filesystem.isdir(name)
-            found = filesystem.find(name, detail=True) if is_folder else {name: match}
-            files |= {file: info for file, info in found.items() if not NOT_DATA.search(file[len(name) :])}
+            files |= filesystem.find(name, detail=True) if is_folder else {name: match}
+        names = sorted(name for name in files if not NOT_DATA.search(name[len(given) :]))
         describe = _remote_file if storage.is_remote(source) else _local_file
-        listed = [describe(name, files[name]) for name in sorted(files)]
+        listed = [describe(name, files[name]) for name in names]
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"there is no file or folder {source}") from None
     except OSError as error:

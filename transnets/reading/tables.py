@@ -34,9 +34,10 @@ def read_parquet(
 def read_frame(frame: Any, settings: SourceSettings, needs: Sequence[str]) -> Iterator[Records]:
     """Only the columns in use are converted, so the others may hold anything."""
     check_settings(settings)
-    labels = getattr(frame, "column_names", None) if isinstance(frame, pa.Table | pa.RecordBatch) else None
-    labels = getattr(frame, "columns", None) if labels is None else labels
-    if labels is None:
+    labels = getattr(
+        frame, "column_names" if isinstance(frame, pa.Table | pa.RecordBatch) else "columns", None
+    )
+    if labels is None or callable(labels):
         raise UserError(f"expected a pandas, Polars or Arrow table, not {type(frame).__name__}")
     layout = find_layout(FRAME, [str(label) for label in labels], settings, needs)
     label_of = {str(label): label for label in labels}

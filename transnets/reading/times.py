@@ -6,8 +6,11 @@ import pyarrow.compute as pc
 
 from transnets.errors import UserError
 from transnets.reading import engine
+from transnets.reading.layouts import Layout
 from transnets.reading.values import as_numbers, as_text
 
+DAY = 86_400
+SPREADSHEET_1970 = 25_569  # a spreadsheet counts days from the end of 1899
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -35,8 +38,8 @@ FROM (SELECT cell, replace(cell, ',', '') AS plain FROM cells)
 class TimeReader:
     """Reads one file's times. Once a date shows whether the day or the month is first, that order holds."""
 
-    def __init__(self, name: str, date_format: str | None, month_first: bool) -> None:
-        self.name, self.date_format, self.usually_month_first = name, date_format, month_first
+    def __init__(self, name: str, layout: Layout, date_format: str | None) -> None:
+        self.name, self.layout, self.date_format = name, layout, date_format
         self.month_first: bool | None = None
         self.has_read_any = False
 
@@ -45,10 +48,10 @@ class TimeReader:
         if pa.types.is_timestamp(column.type):
             return column.cast(pa.timestamp("s", column.type.tz), safe=False).cast(pa.int64())
         if column.type not in (pa.string(), pa.large_string()) and not self.date_format:
-            return _seconds(_from_numbers(column))
+            return _seconds(self._from_numbers(column))
         text = as_text(column)
         cells = pa.chunked_array([text.unique()])
-        seconds = np.full(len(cells), np.nan) if self.date_format else _from_numbers(cells)
+        seconds = np.full(len(cells), np.nan) if self.date_format else self._from_numbers(cells)
         dates = np.flatnonzero(np.isnan(seconds) & pc.match_substring_regex(cells, r"\d").to_numpy())
         if len(dates):
             seconds[dates] = self._from_dates(cells.take(dates))
@@ -60,13 +63,28 @@ class TimeReader:
         self.has_read_any |= not np.isnan(seconds).all()
         return _seconds(seconds).take(pc.index_in(text, cells))
 
+    def _from_numbers(self, column: pa.ChunkedArray) -> np.ndarray:
+        """Unix times. Those that as seconds would be past the year 5000 are in a smaller unit."""
+        times = as_numbers(column).to_numpy()
+        for _ in ("milli", "micro", "nano"):
+            times = np.where(np.abs(times) >= 1e11, times / 1000, times)
+        if "date" in self.layout.columns["time"].casefold():  # where no Unix time falls in 1970
+            times = np.where((times > 20_000) & (times < 80_000), (times - SPREADSHEET_1970) * DAY, times)
+            packed = np.flatnonzero((times > 19_000_000) & (times < 21_000_000))
+            digits = pa.array(times[packed].astype(np.int64)).cast(pa.string())
+            times[packed] = pc.strptime(digits, "%Y%m%d", "s", error_is_null=True).cast(pa.int64())
+        return np.where(np.abs(times) < 1e11, times, np.nan)
+
     def _from_dates(self, cells: pa.ChunkedArray) -> np.ndarray:
         if self.date_format:
             return _query(cells, "SELECT epoch(try_strptime(cell, $1)) FROM cells", self.date_format)[0]
         certain, by_month, by_day = _query(cells, QUERY, NAMED + DOTTED, MONTH_FIRST, DAY_FIRST)
         only_month, only_day = np.isnan(by_day) > np.isnan(by_month), np.isnan(by_month) > np.isnan(by_day)
         shows = {order for order, only in ((True, only_month), (False, only_day)) if only.any()}
-        shows = shows | ({self.month_first} - {None}) or ({True} if self.usually_month_first else set())
+        if self.month_first is not None:
+            shows.add(self.month_first)
+        elif not shows and self.layout.month_first:
+            shows.add(True)
         unclear = np.flatnonzero(np.abs(by_month - by_day) > 0)
         if len(shows) == 1:
             [self.month_first] = shows
@@ -93,13 +111,6 @@ def _query(cells: pa.ChunkedArray, query: str, *formats: str | list[str]) -> lis
     return [column.to_numpy() for column in result.columns]
 
 
-def _from_numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """Unix times. Those that as seconds would be past the year 5000 are milli-, micro- or nanoseconds."""
-    times = as_numbers(column).to_numpy()
-    for _ in range(3):
-        times = np.where(np.abs(times) >= 1e11, times / 1000, times)
-    return np.where(np.abs(times) < 1e11, times, np.nan)
-
-
 def _seconds(times: np.ndarray) -> pa.ChunkedArray:
-    return pa.chunked_array([pa.array(np.floor(times), from_pandas=True).cast(pa.int64())])
+    """Whole seconds, allowing for the rounding in a spreadsheet's fractions of a day."""
+    return pa.chunked_array([pa.array(np.floor(times + 1e-4), from_pandas=True).cast(pa.int64())])

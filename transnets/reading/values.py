@@ -15,7 +15,7 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
         column = pc.if_else(pc.is_nan(column), None, column)
         with suppress(pa.ArrowInvalid):  # pandas makes floats of whole numbers that have a gap among them
             column = column.cast(pa.int64())
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     return text.fill_null("") if text.null_count else text
 
 

@@ -1,0 +1,179 @@
+"""Files as people save them, and files that are broken."""
+
+import bz2
+import gzip
+import io
+import lzma
+import tracemalloc
+import zipfile
+
+import pyarrow as pa
+import pytest
+
+from transnets.errors import UserError
+from transnets.reading import reviews
+from transnets.reading.lines import LONGEST_RECORD
+from transnets.reading.settings import SourceSettings
+from transnets.reading.sources import list_files
+
+HEADER = "user_id,item_id,rating,text\n"
+ROWS = '007,a,4.5,"Très bon, ""vraiment"""\nNA,b,2,"Two\nlines"\n'
+CLEAN = HEADER + ROWS
+LINE = '{"user_id":"u","item_id":"i","rating":4,"text":"ok"}\n'
+SEMICOLONS = 'user_id;item_id;rating;text\n007;a;4,5;"Très bon, ""vraiment"""\nNA;b;2;"Two\nlines"\n'
+
+
+def zipped(*contents):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        for number, content in enumerate(contents):
+            archive.writestr(f"{number}.csv", content)
+    return stream.getvalue()
+
+
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": lambda content: pa.compress(content, "zstd", asbytes=True),
+    "zip": zipped,
+}
+HABITS = {
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "semicolons": SEMICOLONS,
+    "tabs": SEMICOLONS.replace(";", "\t"),
+    "header spelling": " User ID , Item-Id,RATING,Text \n" + ROWS,
+    "title": "Reviews, March\n\n" + SEMICOLONS,
+    "padded title": "Reviews,,,\n,,,\n" + CLEAN,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "empty rows": "\n" + HEADER + ",,,\n\n" + ROWS + " \n,,,\n",
+    "empty column": HEADER.replace("\n", ",\n") + ROWS.replace('"\n', '",\n'),
+    "spaces": HEADER + ROWS.replace("a,4.5,", " a , 4.5 , "),
+}
+
+
+@pytest.fixture(scope="module")
+def clean(write, read):
+    result = read(write("a.csv", CLEAN))
+    assert (result["text"], result["rating"]) == (['Très bon, "vraiment"', "Two\nlines"], [4.5, 2])
+    return result
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_spreadsheets_habits_change_nothing(habit, clean, write, read):
+    assert read(write("a.csv", HABITS[habit])) == clean
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_compression_and_a_cut_download(suffix, clean, write, read):
+    packed = PACKERS[suffix](CLEAN.encode())
+    assert read(write(f"a.csv.{suffix}", packed)) == clean
+    with pytest.raises(UserError, match=f"a.csv.{suffix}"):
+        read(write(f"a.csv.{suffix}", packed[:-9]), skip_bad_lines=True)
+
+
+def test_a_cut_download_names_its_line(write, read):
+    stored = gzip.compress(LINE.encode() * 100, compresslevel=0)
+    with pytest.raises(UserError, match=r"a.json.gz is cut short or damaged at line 99"):
+        read(write("a.json.gz", stored[: -len(LINE) - 20]))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_needs_its_flag(encoding, clean, write, read):
+    path = write("a.csv", CLEAN.encode(encoding))
+    with pytest.raises(UserError, match=r"a.csv, line [12] is not utf-8 text.*--data.encoding"):
+        read(path)
+    assert read(path, encoding=encoding) == clean
+
+
+def test_flags_settle_the_separator_and_the_quoting(write, read):
+    path = write("a.txt", 'user_id~item_id~rating~text\nu~i~3~"So" good\n')
+    with pytest.raises(UserError, match=r"--data.separator"):
+        read(path)
+    with pytest.raises(UserError, match=r"line 2 has a quote.*--data.quoted false"):
+        read(path, separator="~")
+    assert read(path, separator="~", quoted=False)["text"] == ['"So" good']
+
+
+@pytest.mark.parametrize(
+    ("name", "broken", "fault"),
+    [
+        ("a.json", LINE[:30].encode(), "is not valid JSON"),
+        ("a.json", b"null", "is not a JSON object"),
+        ("a.json", LINE.strip().replace('"ok"', '["ok"]').encode(), "has a list or an object as its 'text'"),
+        ("a.json", b'{"x":' + b"[" * 10**5 + b"]" * 10**5 + b"}", "is nested too deeply"),
+        ("a.json", LINE.strip().encode().replace(b"ok", b"\xff"), "is not utf-8"),
+        ("a.csv", b"u,i,3", "has 3 cells, not 4"),
+        ("a.csv", b"u,i,3,one, two", "has 5 cells, not 4"),
+        ("a.csv", b'u,i,3,"one" two', "has a quote"),
+        ("a.csv", b"u,i,3,\xff", "is not utf-8"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_broken_line_is_named_or_by_choice_counted(name, broken, fault, write, read):
+    start, end = (LINE * 2 + "\n\n", LINE) if name == "a.json" else (CLEAN, "u,i,3,x\n")
+    path = write(name, start.encode() + broken + b"\n" + end.encode())
+    with pytest.raises(UserError, match=f"{name}, line 5 {fault}"):
+        read(path)
+    result = read(path, skip_bad_lines=True)
+    assert (result.rows, result.dropped) == (4, {"bad line": 1})
+
+
+def test_every_line_that_an_open_quote_swallows_is_counted(write, read):
+    result = read(write("a.csv", CLEAN + 'u,i,3,"open\n' + "u,i,3,x\n" * 3), skip_bad_lines=True)
+    assert (result.rows, result.dropped) == (6, {"bad line": 4})
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"), [("a.json", "", LINE), ("a.csv", HEADER, 'u,i,4,"o\nk"\n')]
+)
+def test_a_large_file_streams_and_its_lines_stay_numbered(name, header, row, write, read, monkeypatch):
+    monkeypatch.setattr(reviews, "BATCH_BYTES", 1 << 19)
+    content = header + row.replace("k", "k" * 1000) * 4000
+    [file] = list_files(write(name, content))
+    sizes = [batch.rows for batch in reviews.read_reviews(file, SourceSettings())]
+    assert sum(sizes) == 4000
+    assert max(sizes) < 1100
+    with pytest.raises(UserError, match=f"line {len(content.splitlines()) + 1} "):
+        read(write(name, content + "broken\n"))
+
+
+def test_a_review_of_megabytes_loads(write, read):
+    assert read(write("a.csv", HEADER + "u,i,3," + "x" * 3_000_000))["text"] == ["x" * 3_000_000]
+
+
+def test_an_endless_line_is_refused_in_little_memory(write, read):
+    endless = gzip.compress(b"x" * (1 << 20)) * (5 * LONGEST_RECORD >> 20)
+    path = write("a.json.gz", gzip.compress(LINE.encode()) + endless + gzip.compress(b"\n" + LINE.encode()))
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match="line 2 is longer than the limit"):
+            read(path)
+        assert tracemalloc.get_traced_memory()[1] < 4 * LONGEST_RECORD
+    finally:
+        tracemalloc.stop()
+    result = read(path, skip_bad_lines=True)
+    assert (result.rows, result.dropped) == (3, {"bad line": 1})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "", "no reviews"),
+        ("a.csv", HEADER, "no reviews"),
+        ("a.json", f"[{LINE}]", "one JSON document"),
+        ("a.json.gz", "<html>Not found</html>", "damaged at line 1"),
+        ("a.parquet", "PAR1", "not Parquet"),
+        ("a.xlsx", "PK", "save it as CSV"),
+        ("a.tar.gz", "x", "unpack it"),
+        ("a.zip", zipped(CLEAN, CLEAN), "holds 2 files"),
+        ("a.csv", CLEAN.encode("utf-16-le").replace(b"\xe8", b"e"), "--data.encoding"),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_a_plainly_wrong_file_fails_the_quick_look(name, content, cause, write):
+    with pytest.raises(UserError, match=cause) as error:
+        reviews.check_source(list_files(write(name, content)), SourceSettings())
+    assert name in str(error.value)

@@ -1,0 +1,42 @@
+import pyarrow as pa
+import pytest
+
+from transnets.errors import UserError
+from transnets.reading.pairs import PAIR_SCHEMA, frame_pairs, read_pairs
+from transnets.reading.settings import ColumnSettings, SourceSettings
+
+PAIRS = pa.table({"user_id": ["007", "", "007", "NA"], "item_id": ["7", "1e3", "7", ""]})
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "user_id,item_id\n007,7\n,1e3\n007,7\nNA,\n"),
+        ("a.csv", "\ufeffItem ID;Note;User ID\r\n7;a;007\r\n1e3;b;\r\n\r\n7;;007\r\n;;NA"),
+        (
+            "a.jsonl",
+            '{"reviewerID":"007","asin":7}\n{"asin":1e3}\n{"reviewerID":"007","asin":"7"}\n{"reviewerID":"NA"}',
+        ),
+    ],
+)
+def test_every_pair_is_kept_in_order_and_as_typed(name, content, write):
+    assert read_pairs(write(name, content)) == PAIRS
+
+
+def test_frames_and_column_flags():
+    settings = SourceSettings(columns=ColumnSettings("who", "what", text="absent"))
+    assert frame_pairs(PAIRS.rename_columns(["who", "what"]).to_pandas(), settings) == PAIRS
+
+
+def test_a_header_alone_is_no_pairs(write):
+    assert read_pairs(write("a.csv", "user_id,item_id\n")) == PAIR_SCHEMA.empty_table()
+
+
+def test_a_first_pair_is_never_taken_for_a_header(write):
+    with pytest.raises(UserError, match=r"'u1', 'i1'.*--data.columns.user, --data.columns.item$"):
+        read_pairs(write("a.csv", "u1,i1\nu2,i2\n"))
+
+
+def test_a_broken_line_is_never_skipped(write):
+    with pytest.raises(UserError, match=r"a.csv, line 3 has 1 cells, not 2$"):
+        read_pairs(write("a.csv", "user_id,item_id\nu,i\nu\nu,j\n"), SourceSettings(skip_bad_lines=True))

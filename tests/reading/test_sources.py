@@ -1,0 +1,64 @@
+import gzip
+import io
+import os
+
+import pyarrow.json
+import pyarrow.parquet
+import pytest
+
+from transnets import storage
+from transnets.errors import UserError
+from transnets.reading.sources import list_files
+
+REVIEW = b'{"user_id":"u","business_id":"i","stars":4,"text":"ok"}\n'
+
+
+@pytest.fixture(params=["local", "s3"])
+def folder(request, tmp_path):
+    root = str(tmp_path) if request.param == "local" else request.getfixturevalue("bucket")
+    for name in ("b[1].json", "a.json", "deep/c.json", "_SUCCESS", ".hidden/d.json", "README.md"):
+        storage.write_bytes(f"{root}/_reviews/{name}", REVIEW)
+    storage.write_bytes(f"{root}/_reviews/e.json.gz", gzip.compress(REVIEW))
+    return f"{root}/_reviews"
+
+
+def test_a_file_a_folder_or_a_glob(folder, read):
+    def names(source):
+        return [file.url.removeprefix(f"{folder}/") for file in list_files(folder + source)]
+
+    assert names("") == names("/") == names("/*") == ["a.json", "b[1].json", "deep/c.json", "e.json.gz"]
+    assert names("/*.json") == ["a.json", "b[1].json"]
+    assert names("/**/*.json") == ["a.json", "b[1].json", "deep/c.json"]
+    assert names("/b[1].json") == ["b[1].json"]
+    assert read(folder).rows == 4
+    for missing in ("/nothing.json", "/*.csv", "/a.json/x"):
+        with pytest.raises(UserError) as error:
+            list_files(folder + missing)
+        assert folder + missing in str(error.value)
+
+    [before] = list_files(f"{folder}/a.json")
+    storage.write_bytes(before.url, REVIEW.replace(b"ok", b"no"))
+    [after] = list_files(before.url)
+    assert (after.size, after.stamp != before.stamp) == (len(REVIEW), True)
+
+
+def test_parquet_beside_json(folder, read):
+    with storage.writing(f"{folder}/f.parquet") as file:
+        pyarrow.parquet.write_table(pyarrow.json.read_json(io.BytesIO(REVIEW)), file)
+    assert read(folder)["text"] == ["ok"] * 5
+
+
+def test_links_are_followed_and_pipes_refused(tmp_path, write):
+    (tmp_path / "link.json").symlink_to(write("a.json", REVIEW))
+    assert [file.size for file in list_files(str(tmp_path))] == [len(REVIEW)]
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UserError, match="pipe is not a regular file"):
+        list_files(str(tmp_path / "pipe"))
+
+
+def test_layouts_may_mix_and_then_fix_no_scale(tmp_path, read):
+    (tmp_path / "a.json").write_bytes(REVIEW)
+    (tmp_path / "b.csv").write_text("user_id,item_id,rating,text\nu,i,9,x\n")
+    (tmp_path / "c.csv").touch()
+    result = read(tmp_path)
+    assert (result["rating"], result.scale) == ([4, 9], None)

@@ -1,0 +1,51 @@
+import pytest
+
+from transnets.errors import UserError
+from transnets.reading.settings import ColumnSettings
+
+MAY_28, FEBRUARY_1, JANUARY_2 = 1_464_393_600, 1_454_284_800, 1_451_692_800  # of 2016
+
+
+@pytest.fixture
+def times(write, read):
+    def times(*cells, **flags):
+        rows = "".join(f'u,i,3,x,"{cell}"\n' for cell in cells)
+        return read(write("a.csv", "user_id,item_id,rating,text,date\n" + rows), **flags)["time"]
+
+    return times
+
+
+def test_spellings_of_one_day(times):
+    spellings = [
+        *("2016-05-28", "2016/05/28", "2016.05.28", "20160528", "2016-05-28T02:00:00+02:00", "28.05.2016"),
+        *("5/28/2016", "5/28/16", "05 28, 2016", "5/28/2016 12:00 AM", "May 28, 2016", "28 May 2016"),
+        *("28-May-16", 42518, MAY_28, MAY_28 * 10**3, MAY_28 * 10**6, MAY_28 * 10**9),
+    ]
+    assert dict(zip(spellings, times(*spellings), strict=True)) == dict.fromkeys(spellings, MAY_28)
+
+
+def test_one_date_shows_the_order_for_the_file(times):
+    assert times("01/02/2016", "28/05/2016") == [FEBRUARY_1, MAY_28]
+    assert times("01/02/2016", "05/28/2016") == [JANUARY_2, MAY_28]
+
+
+@pytest.mark.parametrize("others", [(), ("28/05/2016", "05/28/2016")])
+def test_an_ambiguous_date_is_not_guessed(others, times):
+    with pytest.raises(UserError, match=r"'01/02/2016'.*--data.date_format"):
+        times("01/02/2016", *others)
+
+
+def test_the_format_flag(times):
+    assert times("01/02/2016", date_format="%d/%m/%Y") == [FEBRUARY_1]
+    with pytest.raises(UserError, match=r"--data.date_format is not a date format"):
+        times("01/02/2016", date_format="%Q")
+
+
+def test_a_review_with_no_readable_time_is_kept(times):
+    assert times("", "n/a", "2016-13-45", "2016-05-28") == [None, None, None, MAY_28]
+
+
+def test_a_column_of_unreadable_times_names_both_ways_out(times):
+    with pytest.raises(UserError, match=r"'week 3'.*--data.date_format.*--data.columns.time"):
+        times("week 3")
+    assert times("week 3", columns=ColumnSettings(time="")) == [None]
