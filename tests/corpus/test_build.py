@@ -100,6 +100,14 @@ def test_unusable_rows_repeats_and_copies_are_counted_and_the_earliest_stays(tmp
     assert corpus.reviews.time.min() < 0
 
 
+def test_the_survivors_of_many_copies_are_split_like_any_rows(tmp_path):
+    corpus = built(tmp_path, [review(f"u{n // 8}", f"i{n % 8}", "the same") for n in range(16_000)])
+    assert [rows / 2000 for rows in corpus.manifest.splits.values()] == pytest.approx(
+        [0.8, 0.1, 0.1], abs=0.03
+    )
+    assert np.bincount(corpus.reviews.item) / 2000 == pytest.approx([1 / 8] * 8, abs=0.03)
+
+
 ROWS = st.builds(
     review,
     st.sampled_from("abc"),

@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 from dataclasses import replace
@@ -110,6 +111,15 @@ def test_an_interrupted_corpus_is_never_read_and_is_redone(data, tmp_path, stage
     build_corpus(data, data.corpus)
     build_corpus(data, str(tmp_path / "clean"))
     assert files(tmp_path / "corpus") == files(tmp_path / "clean")
+
+
+def test_a_full_disk_is_one_line_and_frees_the_staged_files(data, tmp_path):
+    def fill():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(UserError, match=r"cannot prepare .*corpus: .*No space left"):
+        build_corpus(data, data.corpus, before_stage(2, fill))
+    assert not list(tmp_path.rglob("*.arrow"))
 
 
 def test_a_killed_jobs_leavings_are_cleared(data, tmp_path, impatient):

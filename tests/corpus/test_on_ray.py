@@ -1,3 +1,4 @@
+import errno
 import time
 from dataclasses import replace
 
@@ -37,6 +38,14 @@ def test_a_broken_line_in_a_task_is_one_plain_error(tmp_path):
         prepare(DataSettings(source=str(tmp_path / "source")), str(tmp_path / "cache"))
     assert "\n" not in str(error.value)
     assert not list((tmp_path / "cache").rglob("*.arrow"))
+
+
+def test_a_full_disk_in_a_task_reaches_the_driver_as_itself():
+    def task(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match=r"^\[Errno 28\] No space left on device$"):
+        list(on_ray(task, [0]))
 
 
 def test_a_long_task_reports_before_it_ends(tmp_path):

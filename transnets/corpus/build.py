@@ -31,6 +31,7 @@ from transnets.corpus.shards import (
 from transnets.corpus.staging import Spill, group_files, stage, user_range
 from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest
 from transnets.corpus.vocabulary import WordCounts, fit_vectors, sample_rows
+from transnets.errors import UserError
 from transnets.progress import Progress
 
 # Calls a generator function on each item, and yields all that they yield, in order.
@@ -56,9 +57,11 @@ def build(request: Request, flat_map: FlatMap) -> Corpus:
                 manifest = _Builder(request, staging, flat_map).run()
                 storage.write_json(f"{request.url}/manifest.json", asdict(manifest))
                 folder.sweep(request.url, manifest)
-        except Exception:
+        except Exception as error:
             # A job with the same request may have finished first, and cleared our staged files away.
             if not request.finished():
+                if isinstance(error, OSError):
+                    raise UserError(f"cannot prepare {request.url}: {error}") from error
                 raise
     return Corpus(request.url)
 
@@ -87,6 +90,7 @@ class _Builder:
 
         sampled = sample_rows(lengths, ratings.split == Split.TRAIN, self.data.vector_tokens)
         sample = self.encode(parts, vocabulary, int(lengths.sum()), sampled)
+        storage.remove(self.staging)
         self.write_array("vectors", fit_vectors(sample, lengths[sampled], counts, self.data))
         return self.manifest(ratings, parts, int(lengths.sum()), len(counts))
 

@@ -40,7 +40,8 @@ def distinct_rows(users: UserRange) -> Iterator[tuple[pa.Table, Counter[str]]]:
     table = users.read()
     plain = pc.replace_substring_regex(pc.utf8_lower(table["text"]), r"[^\x00-\x7f\P{Z}]", "")
     table = table.append_column("text_hash", pa.array(hash_strings(plain, skip_spaces=True)))
-    pairs = hash_strings(table["item_id"], table["user_hash"].to_numpy())
+    # Chained the other way round from the split's hash, or the winners of ties would all land in training.
+    pairs = hash_strings(table["user_id"], hash_strings(table["item_id"]))
     table = table.append_column("pair_hash", pa.array(pairs))
     keys = ["user_hash", "user_id", "time", "pair_hash", "item_id", "text_hash", "rating", "text"]
     order = pc.sort_indices(table, [(key, "ascending") for key in keys])  # rows with no time come last

@@ -70,7 +70,7 @@ class UserRange(NamedTuple):
         blocks = []
         for url, start, end in self.pieces:
             filesystem, path = storage.locate(url)
-            stream = SCHEMA.serialize().to_pybytes() + filesystem.cat_file(path, start, end)
+            stream = SCHEMA.serialize().to_pybytes() + filesystem.cat_file(path, start=start, end=end)
             table = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
             hashes = table["user_hash"].to_numpy()
             first = hashes.searchsorted(np.uint64(self.lowest))

@@ -1,5 +1,6 @@
 """The commonest words of the training split, and their skip-gram vectors."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,10 @@ from transnets.progress import Progress
 
 WINDOW = 1  # the authors' choice
 MOST_PASSES = 3
+# At word2vec's usual rate, a small corpus ends before its vectors have come apart. So below this many
+# tokens the rate rises, with the square root, from the first of RATES to the second.
+AMPLE_TOKENS = 40_000_000
+RATES = (0.025, 0.1)
 LONGEST_SENTENCE = 10_000  # gensim ignores the rest of a longer one
 
 
@@ -59,10 +64,14 @@ def fit_vectors(
 
     tokens = tokens[: data.vector_tokens]
     passes = min(MOST_PASSES, data.vector_tokens // max(1, len(tokens)))
+    total = passes * len(tokens)
+    rate = float(np.clip(RATES[0] * math.sqrt(AMPLE_TOKENS / max(1, total)), *RATES))
     # One thread, because several would race for the same rows, and no two runs would agree.
-    model = Word2Vec(vector_size=data.dimensions, sg=1, window=WINDOW, min_count=1, workers=1, seed=data.seed)
+    model = Word2Vec(
+        vector_size=data.dimensions, sg=1, window=WINDOW, alpha=rate, min_count=1, workers=1, seed=data.seed
+    )
     model.build_vocab_from_freq(dict(enumerate(counts.tolist(), 1)))
-    with Progress("word vectors", passes * len(tokens), "tokens") as progress:
+    with Progress("word vectors", total, "tokens") as progress:
         known = max(1, np.count_nonzero(tokens))
         model.train(_Sentences(tokens, np.cumsum(lengths), progress), total_words=known, epochs=passes)
     vectors[model.wv.index_to_key] = model.wv.get_normed_vectors()

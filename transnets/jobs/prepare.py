@@ -9,7 +9,10 @@ import pyarrow as pa
 from transnets.config import DataSettings
 from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
-from transnets.jobs.session import require_shared, start_ray, user_errors
+from transnets.errors import UserError
+from transnets.jobs.session import _in_job_copy, require_shared, start_ray
+
+FEW_TASKS = 32
 
 
 def prepare(data: DataSettings, cache: str) -> Corpus:
@@ -23,10 +26,10 @@ def prepare(data: DataSettings, cache: str) -> Corpus:
     from transnets.corpus.build import build  # imports Numba, which opening a corpus does not need
 
     start_ray()
-    require_shared(request.files[0].url, "--data.source")
+    if not _in_job_copy(request.files[0].url):  # Ray gives every node the files sent with a job
+        require_shared(request.files[0].url, "--data.source")
     require_shared(request.url, "--data.corpus")
-    with user_errors():
-        return build(request, on_ray)
+    return build(request, on_ray)
 
 
 def on_ray(function: Callable[[Any], Iterator[Any]], items: Sequence[Any]) -> Iterator[Any]:
@@ -41,12 +44,20 @@ def on_ray(function: Callable[[Any], Iterator[Any]], items: Sequence[Any]) -> It
 
     def task(batch: pa.Table) -> Iterator[pa.Table]:
         for item in unpack(batch):
-            yield from map(pack, function(item))
+            try:
+                yield from map(pack, function(item))
+            except (UserError, OSError) as error:  # sent as a result: Ray would wrap it and log its traceback
+                yield pack(error)
 
     if not items:
         return
     dataset = ray.data.from_arrow([pack(item) for item in items])
     dataset.context.target_max_block_size = 1  # or a task's reports would wait for its end
+    # Ray Data's budget bounds the results that wait for us, but allows just one task in its first second.
+    dataset.context.op_resource_reservation_enabled = len(items) > FEW_TASKS
     results = dataset.map_batches(task, batch_size=None, batch_format="pyarrow")
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from unpack(batch)
+        for result in unpack(batch):
+            if isinstance(result, Exception):
+                raise result
+            yield result
