@@ -180,6 +180,10 @@ def override(settings: T, changes: Mapping[str, Any]) -> T:
     return reduce(change, changes.items(), settings)
 
 
+def from_tree(tree: Mapping[str, Any]) -> Settings:
+    return override(Settings(), flatten(tree))
+
+
 def resolve(settings: Settings) -> Settings:
     """Check every value, and let the recipe fill in those left open."""
     flat = flatten(settings)

@@ -1,5 +1,18 @@
 """The one exception that users are meant to read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """A fault that the user can mend. The command line prints its message as one line, with no traceback."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """A full disk, a missing file or a refused access is for the user to mend too, and trying again is no use."""
+    try:
+        yield
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        raise UserError(f"{error.strerror or error}{place}") from error

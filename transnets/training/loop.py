@@ -25,7 +25,7 @@ class Loop:
     def __init__(self, learner: Learner, settings: TrainSettings, run: str) -> None:
         self._learner, self._settings, self._run = learner, settings, run
         self._checkpoints = Checkpoints(run)
-        self._last_step = settings.max_steps or settings.max_epochs * learner.order.epoch_steps
+        self._last_step = learner.order.last_step(settings)
         self._log_steps = LOG_STEPS[next(learner.model.parameters()).device.type]
         self._losses: list[dict[str, Tensor]] = []
         self._logbook: Logbook | None = None

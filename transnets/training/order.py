@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from transnets import storage
-from transnets.config import Settings
+from transnets.config import Settings, TrainSettings
 from transnets.corpus.store import Corpus
 
 WINDOW_ROWS = 256_000  # about 100 MB of tokens
@@ -30,6 +30,9 @@ class Order:
     def epoch_steps(self) -> int:
         """An epoch has every row. Its first rows come again to fill the last batch."""
         return -(-sum(rows for _, rows in self.shards) // self.batch_size)
+
+    def last_step(self, settings: TrainSettings) -> int:
+        return settings.max_steps or settings.max_epochs * self.epoch_steps
 
     def windows(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The steps from `start` up to `stop`, as ranges that each lie within one window."""

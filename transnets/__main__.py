@@ -1,0 +1,5 @@
+import sys
+
+from transnets.cli import main
+
+sys.exit(main())

@@ -1,0 +1,26 @@
+"""Predict for a file of pairs."""
+
+from pyarrow import csv, parquet
+
+from transnets import storage
+from transnets.errors import UserError
+from transnets.inference.recommender import Recommender, View
+from transnets.reading.pairs import read_pairs
+
+
+def predict_file(run: str, pairs: str, output: str, view: View, overwrite: bool) -> str:
+    """Write CSV, or Parquet if `output` ends so. Returns a line that says what was written."""
+    filesystem, path = storage.locate(output)
+    if filesystem.isdir(path):
+        raise UserError(f"--output {output} is a folder; give a file")
+    if not overwrite and filesystem.exists(path):
+        raise UserError(f"--output {output} exists already; give a new file, or add --overwrite")
+    asked = read_pairs(pairs)
+    table = Recommender(run, view).predict(asked)
+    with storage.writing(output) as file:
+        if output.lower().endswith(".parquet"):
+            parquet.write_table(table, file)
+        else:
+            csv.write_csv(table, file, csv.WriteOptions(quoting_header="none"))
+    cold = int(table["cold"].to_numpy().sum())
+    return f"Wrote {len(table):,} predictions to {output}; {cold:,} have an unknown user or item."

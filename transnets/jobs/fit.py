@@ -1,0 +1,93 @@
+"""Run the training loop on Ray Train's workers, and start them again when one of them is lost."""
+
+from dataclasses import replace
+from typing import Any
+
+import ray.train
+import ray.train.torch
+import torch
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+
+from transnets import storage
+from transnets.config import TrainSettings
+from transnets.corpus.store import Corpus
+from transnets.errors import UserError, explained
+from transnets.jobs.nodes import capacity
+from transnets.jobs.placement import Placement, place
+from transnets.jobs.rendezvous import NodeTorchConfig
+from transnets.jobs.session import user_errors
+from transnets.jobs.stream import stream
+from transnets.models.biases import Shrinkage
+from transnets.progress import say
+from transnets.runs.folder import RunFolder
+from transnets.training.checkpoints import Checkpoints, State
+from transnets.training.learner import Learner
+from transnets.training.loop import Loop
+
+MOST_FAILURES = 3  # in a row, with no new checkpoint between them
+
+
+def work(job: dict[str, Any]) -> None:
+    """What every worker runs."""
+    torch.set_num_threads(job["threads"])
+    run = RunFolder(job["run"])
+    with explained():
+        settings, shrinkage = job["settings"], Shrinkage(*run.record()["shrinkage"])
+        learner = Learner(settings, Corpus(job["corpus"]), shrinkage, ray.train.torch.get_device())
+        Loop(learner, settings.train, run.url).run(stream)
+
+
+def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int) -> None:
+    """Train until the run's latest checkpoint is its last. A fault that the user must mend is not retried."""
+    checkpoints = Checkpoints(run.url)
+    job = {"run": run.url, "corpus": corpus.url, "settings": replace(run.settings(), train=train)}
+    placement = place(train, capacity(), batch_size)
+    say(f"Training on {placement}")
+    failures, reached = 0, -1
+    while not ((state := checkpoints.latest()) and state.finished):
+        if state:
+            say(f"Going on from the checkpoint at step {state.step:,}")
+        try:
+            with user_errors():
+                _trainer(job, placement).fit()
+        except ray.train.TrainingFailedError as error:
+            if "WorkerGroupStartupTimeout" in repr(getattr(error, "controller_failure", None)):
+                say(f"Still waiting for the cluster to have room for {placement}")
+            else:
+                step = (checkpoints.latest() or State()).step
+                failures, reached = 1 if step > reached else failures + 1, step
+                if failures == MOST_FAILURES:
+                    raise
+                say("A worker failed; starting the workers again")
+            placement = _place_again(train, placement, batch_size)
+    storage.remove(f"{run.url}/.ray")
+
+
+def _place_again(train: TrainSettings, before: Placement, batch_size: int) -> Placement:
+    """Keep the number of workers if the cluster still can. Fewer would see the same batches."""
+    train = replace(train, device="gpu" if before.gpu else "cpu")
+    try:
+        return place(replace(train, workers=before.workers), capacity(), batch_size)
+    except UserError:
+        smaller = place(replace(train, workers=None), capacity(), batch_size)
+        say(f"The cluster has shrunk; going on with {smaller}")
+        return smaller
+
+
+def _trainer(job: dict[str, Any], placement: Placement) -> ray.train.torch.TorchTrainer:
+    filesystem, path = storage.locate(job["run"])
+    resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {})
+    return ray.train.torch.TorchTrainer(
+        work,
+        train_loop_config=job | {"threads": placement.threads},
+        torch_config=NodeTorchConfig(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources
+        ),
+        run_config=ray.train.RunConfig(
+            name=".ray",
+            storage_path=path,
+            storage_filesystem=PyFileSystem(FSSpecHandler(filesystem)),
+            failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),
+        ),
+    )

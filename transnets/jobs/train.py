@@ -1,0 +1,105 @@
+"""The whole job: check the request, prepare the corpus if need be, train, and report."""
+
+import time
+import uuid
+from typing import Any
+
+from transnets import storage
+from transnets.config import Settings, override, resolve
+from transnets.corpus.demo import demo_source
+from transnets.corpus.request import plan
+from transnets.corpus.store import Corpus
+from transnets.corpus.summary import describe
+from transnets.errors import UserError
+from transnets.jobs.placement import place
+from transnets.jobs.prepare import prepare
+from transnets.jobs.session import capacity, lasting, require_shared, start_ray
+from transnets.models.biases import tune_shrinkage
+from transnets.models.catalogue import find_model
+from transnets.progress import say
+from transnets.runs.folder import RunFolder
+from transnets.runs.lease import lease
+from transnets.runs.watch import watching
+from transnets.training.finish import finish
+from transnets.training.order import training_order
+
+FEWEST_ROWS = 2  # in each split; an interval needs two
+
+
+def train(settings: Settings) -> tuple[RunFolder, dict[str, Any]]:
+    """Start the run, go on with it, or just return its report, whichever its folder calls for."""
+    settings = locate(resolve(settings))
+    assert settings.run.dir is not None
+    run, cache = RunFolder(settings.run.dir), corpus_cache(settings.run.dir)
+    find_model(settings.model.name)
+    run.check(settings)
+    if isinstance(found := plan(settings.data, cache), Corpus):
+        run.check_corpus(found)
+        require_trainable(found)
+        if report := run.report():
+            return run, report
+
+    with lease(run.url):
+        run.check(settings)  # another job may have come and gone in the meantime
+        say(f"The run is in {run.url}")
+        start_ray()
+        require_shared(run.url, "--run.dir")
+        place(settings.train, capacity(), settings.train.batch_size * settings.train.batch_scale)
+        corpus = prepare(settings.data, cache)
+        say(describe(corpus.manifest))
+        run.check_corpus(corpus)
+        return run, run.report() or _train(run, settings, corpus)
+
+
+def _train(run: RunFolder, settings: Settings, corpus: Corpus) -> dict[str, Any]:
+    from transnets.jobs.fit import fit  # imports Ray, which must wait for start_ray()
+
+    require_shared(corpus.url, "--data.corpus")
+    start(run, settings, corpus)
+    order = training_order(settings, corpus)
+    with watching(run.url, order.last_step(settings.train)):
+        fit(run, corpus, settings.train, order.batch_size)
+    say("Scoring the best model")
+    return finish(run, corpus)
+
+
+def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
+    """Record a new run, with the data settings that its corpus really has."""
+    require_trainable(corpus)
+    if not run.started():
+        settings = override(
+            settings, {f"data.{name}": value for name, value in corpus.manifest.settings.items()}
+        )
+        run.start(settings, corpus, tune_shrinkage(corpus.reviews, corpus.scale))
+
+
+def require_trainable(corpus: Corpus) -> None:
+    for split, rows in corpus.manifest.splits.items():
+        if rows < FEWEST_ROWS:
+            raise UserError(
+                f"the corpus {corpus.url} is too small to train on: of its {corpus.manifest.kept:,} reviews, "
+                f"{rows} fell in the {split} split, and each split needs at least {FEWEST_ROWS}"
+            )
+
+
+def locate(settings: Settings) -> Settings:
+    """Give every place its default, and a form that means the same on every worker."""
+    source, corpus = settings.data.source, settings.data.corpus
+    if settings.run.dir is None:
+        run = f"{lasting(storage.root())}/runs/{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    else:
+        run = lasting(settings.run.dir)
+    if source is None and corpus is None:
+        say("No --data.source was given, so this trains on generated reviews")
+        source = demo_source(corpus_cache(run))
+    if corpus is not None:  # a corpus that came with the job is read where it lies
+        corpus = storage.absolute(corpus) if source is None else lasting(corpus)
+    return override(
+        settings, {"run.dir": run, "data.source": source and storage.absolute(source), "data.corpus": corpus}
+    )
+
+
+def corpus_cache(run: str) -> str:
+    """Where corpora go unless one is named. A run in a bucket must not depend on one node's disk."""
+    root = lasting(storage.root())
+    return f"{run}/.corpora" if storage.is_remote(run) and not storage.is_remote(root) else f"{root}/corpora"
