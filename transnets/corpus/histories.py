@@ -1,5 +1,6 @@
 """Who wrote what about which item, among the reviews that a model is allowed to read."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -8,28 +9,46 @@ from numba import njit
 from torch import Tensor
 
 from transnets.corpus.reviews import Reviews
+from transnets.kernels.checks import Agree, alone, passes, runs_triton
 from transnets.kernels.documents import Documents, Shelf, shared
 from transnets.kernels.join import join
 
 Side = Literal["user", "item"]
+Join = Callable[[Shelf, Tensor, Tensor, Tensor, int], Documents]
+
+MEMORY_SHARE = 0.5  # of a GPU's free memory, the most that histories take
+CHECKED_ROWS = 32  # whose documents both the GPU and the CPU join at the start
 
 
 class Histories:
-    """Each user's and each item's reviews among `rows`. No other review can reach a document."""
+    """Each user's and each item's reviews among `rows`. No other review can reach a document.
 
-    def __init__(self, reviews: Reviews, rows: np.ndarray, limit: int, device: torch.device) -> None:
+    Documents are joined on `home`: on a GPU that has room for the reviews, and else on the host.
+    """
+
+    def __init__(
+        self, reviews: Reviews, rows: np.ndarray, limit: int, device: torch.device, agree: Agree = alone
+    ) -> None:
         self.reviews, self.rows, self.limit, self.device = reviews, rows, limit, device
         self._groups = {
             "user": _group(reviews.user[rows], rows, reviews.users),
             "item": _group(reviews.item[rows], rows, reviews.items),
         }
-        texts = shared(reviews.texts.tokens), shared(reviews.texts.offsets)
-        self._shelves = {side: Shelf(*texts, *map(shared, group)) for side, group in self._groups.items()}
+        on_host = self._shelve(torch.device("cpu"))
+        self.home, self._shelves = torch.device("cpu"), on_host
+        self._join: Join = join
+        if runs_triton(device) and not passes(self._move_in, "Joining documents on the CPU", agree):
+            self.home, self._shelves, self._join = torch.device("cpu"), on_host, join
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
-        """See `join`. The arguments are on the host, and the result is on this object's device."""
-        documents = join(self._shelves[side], owners, without, keys, self.limit)
-        return Documents(*(tensor.to(self.device) for tensor in documents))
+        """See `join`. The arguments are on the host or on `home`, and the result is on `device`."""
+        return self.join(self._shelves[side], owners, without, keys)
+
+    def join(self, shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
+        """As `documents`, from any shelf on `home`."""
+        owners, without, keys = (upload(tensor, self.home) for tensor in (owners, without, keys))
+        documents = self._join(shelf, owners, without, keys, self.limit)
+        return Documents(*(upload(tensor, self.device) for tensor in documents))
 
     def counts(self, side: Side, owners: np.ndarray) -> np.ndarray:
         """How many reviews each owner has. An unknown one, -1, has none."""
@@ -39,6 +58,48 @@ class Histories:
     def own_review(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The row of each user's review of the item beside it, or -1."""
         return _find(users, items, *self._groups["user"], shared(self.reviews.item).numpy())
+
+    def _shelve(self, device: torch.device) -> dict[str, Shelf]:
+        def place(*arrays: np.ndarray) -> list[Tensor]:
+            return [shared(array).to(device) for array in arrays]
+
+        texts = place(self.reviews.texts.tokens, self.reviews.texts.offsets)
+        return {side: Shelf(*texts, *place(*group)) for side, group in self._groups.items()}
+
+    def _move_in(self) -> None:
+        """Copy the shelves to the GPU. Raise unless they fit, and a sample of documents is the CPU's."""
+        from transnets.kernels.gpu_join import gpu_join  # torch brings Triton only in its GPU builds
+
+        on_host = self._shelves
+        size = sum(tensor.nbytes for tensor in (*on_host["user"], *on_host["item"][2:]))
+        if size > MEMORY_SHARE * (free := torch.cuda.mem_get_info(self.device)[0]):
+            raise MemoryError(
+                f"the reviews take {size / 2**30:.1f} GiB, and the GPU has {free / 2**30:.1f} free"
+            )
+        self.home, self._shelves, self._join = self.device, self._shelve(self.device), gpu_join
+
+        random = np.random.default_rng(0)
+        rows = np.append(random.choice(self.rows, CHECKED_ROWS), self.rows[-1])
+        for side, column in ("user", self.reviews.user), ("item", self.reviews.item):
+            busiest = np.diff(self._groups[side][0]).argmax()
+            owners = np.append(column[rows], [busiest, -1]).astype(np.int32)
+            keys = random.integers(-(2**31), 2**31, len(owners), np.int32)
+            request = shared(owners), shared(np.append(rows, [-1, -1])), shared(keys)
+            found = self.join(self._shelves[side], *request)
+            if listed(found) != listed(join(on_host[side], *request, self.limit)):
+                raise ArithmeticError(f"the GPU joined other {side} documents than the CPU")
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor` on `device`. A copy from pinned memory does not make the host wait for the GPU."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def listed(documents: Documents) -> list[list[int]]:
+    tokens, lengths = (tensor.cpu().numpy() for tensor in documents)
+    return [row[:length].tolist() for row, length in zip(tokens, lengths, strict=True)]
 
 
 @njit(cache=True, nogil=True)

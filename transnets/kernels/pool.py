@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from transnets.kernels.checks import Agree, alone, passes, require_close, runs_triton
 from transnets.kernels.cpu import CpuKernel
 from transnets.kernels.documents import Documents
 from transnets.kernels.plain import plain_pool
@@ -42,9 +43,52 @@ class Pool:
     def __init__(self, vectors: Tensor, exact: bool) -> None:
         self.vectors, self.exact = vectors, exact
         self.kernel: Kernel | None = CpuKernel(vectors) if vectors.device.type == "cpu" else None
+        self._triton = runs_triton(vectors.device)
+        self._checked: set[torch.Size] = set()
 
     def __call__(self, documents: Documents, weight: Tensor) -> Tensor:
         """`weight` is [m, t, d], and the result [documents, m]."""
+        self.check(weight.shape)
         if self.kernel is None:
             return plain_pool(documents, self.vectors, weight)
         return FusedPool.apply(weight, documents, self.kernel, self.exact)
+
+    def check(self, shape: torch.Size, agree: Agree = alone) -> None:
+        """On a GPU, take the Triton kernel if it matches `plain_pool` with filters of this shape."""
+        if not self._triton or shape in self._checked:
+            return
+
+        def try_kernel() -> None:
+            from transnets.kernels.gpu import GpuKernel  # torch brings Triton only in its GPU builds
+
+            self.kernel = GpuKernel(self.vectors)
+            _compare(self.kernel, self.vectors, shape, self.exact)
+
+        self._checked.add(shape)
+        if not passes(try_kernel, "Encoding text in plain torch, not with the GPU kernel", agree):
+            self.kernel, self._triton = None, False
+
+
+def _compare(kernel: Kernel, vectors: Tensor, shape: torch.Size, exact: bool) -> None:
+    """Raise unless the kernel's scores, positions and gradient on random documents are right."""
+    random, device, window = torch.Generator().manual_seed(0), vectors.device, shape[1]
+    lengths = torch.tensor([0, 1, window - 1, window, 63 + window, 64 + window, 200], dtype=torch.int32)
+    tokens = torch.randint(len(vectors), (len(lengths), 200), generator=random)
+    weight = torch.randn(shape, generator=random)
+    upstream = torch.randn(len(lengths), shape[0], generator=random)
+
+    documents = Documents(tokens.to(torch.uint16).to(device), lengths.to(device))
+    scores, positions = kernel.forward(documents, weight.to(device), exact)
+    gradient = kernel.backward(documents, positions, upstream.to(device), window, exact).cpu()
+
+    vectors, tolerance = vectors.cpu(), 1e-4 if exact else 2e-3
+    expected = plain_pool(Documents(tokens, lengths), vectors, weight)
+    require_close(scores.cpu(), expected, tolerance, "its scores")
+    # Rounding may pick another of two close windows, so the rest is held to the windows that it picked.
+    tokens *= torch.arange(tokens.shape[1]) < lengths[:, None]
+    places = positions.cpu()[:, :, None] + torch.arange(window)
+    winners = tokens.gather(1, places.flatten(1)).view_as(places)  # [documents, m, t]
+    winning = torch.stack([(vectors[words] * weight).sum(dim=(1, 2)) for words in winners])
+    require_close(winning, expected, 2 * tolerance, "the scores at its positions")
+    terms = (vectors[words] * row[:, None, None] for words, row in zip(winners, upstream, strict=True))
+    require_close(gradient, sum(terms, torch.zeros(shape)), 1e-4, "its gradient")

@@ -1,15 +1,19 @@
 """From streamed examples to batches, with both documents joined on the way."""
 
 from collections.abc import Iterable, Iterator
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from transnets.corpus.histories import Histories
-from transnets.kernels.documents import Documents, Shelf, shared
-from transnets.kernels.join import join
+from transnets.corpus.histories import Histories, upload
+from transnets.kernels.checks import runs_triton
+from transnets.kernels.documents import Shelf, shared
 from transnets.models.model import Batch
+
+JOINED_TOKENS = 2**24  # of each kind of document at once on a GPU: 32 MiB, or 33 steps at the paper's sizes
 
 
 def batches(
@@ -19,26 +23,37 @@ def batches(
 
     `base` holds, for every row of the corpus, the part of its rating that the model need not predict.
     """
-    device = histories.device
+    # On a GPU, one launch joins the documents of many steps. On a CPU, one step's stay in the cache.
+    steps = max(1, JOINED_TOKENS // (size * histories.limit)) if runs_triton(histories.home) else 1
+    none = torch.full((steps * size,), -1, device=histories.home)
     for table in tables:
         row, user, item, rating, key = (
             shared(table[name].to_numpy()) for name in ("row", "user", "item", "rating", "key")
         )
         if base is not None:
             rating = rating - shared(base[row.numpy()])
-        reviews = _shelve(table["tokens"].combine_chunks())
-        none = torch.full((size,), -1)
-        for start in range(0, len(table), size):
-            part = slice(start, start + size)
-            review = join(reviews, reviews.members[part], none, key[part], histories.limit)
-            yield Batch(
-                user[part].to(device),
-                item[part].to(device),
-                rating[part].to(device),
-                Documents(*(tensor.to(device) for tensor in review)),
+        users, items, ratings = (upload(column, histories.device) for column in (user, item, rating))
+        row, user, item, key = (upload(column, histories.home) for column in (row, user, item, key))
+        reviews = Shelf(*(upload(part, histories.home) for part in _shelve(table["tokens"].combine_chunks())))
+        for start in range(0, len(table), steps * size):
+            part = slice(start, start + steps * size)
+            own = reviews.members[part]
+            joined = Batch(
+                users[part],
+                items[part],
+                ratings[part],
+                histories.join(reviews, own, none[: len(own)], key[part]),
                 histories.documents("user", user[part], row[part], key[part]),
                 histories.documents("item", item[part], row[part], ~key[part]),
             )
+            yield from _split(joined, size) if steps > 1 else [joined]
+
+
+def _split(tree: Any, size: int) -> Iterable[Any]:
+    """Cut every tensor of nested named tuples into runs of `size` rows. A part may be None."""
+    if isinstance(tree, tuple):
+        return map(type(tree), *(_split(branch, size) for branch in tree))
+    return repeat(None) if tree is None else tree.split(size)
 
 
 def _shelve(column: pa.LargeBinaryArray) -> Shelf:

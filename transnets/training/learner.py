@@ -18,7 +18,7 @@ from transnets.models.model import Batch
 from transnets.training.batches import batches
 from transnets.training.order import Order, training_order
 from transnets.training.team import Team
-from transnets.training.update import Update
+from transnets.training.update import Update, agreement
 
 # Reads the given lanes of the steps from a start up to a stop, in tables of whole batches.
 Stream = Callable[[Order, int, int, slice], Iterable[pa.Table]]
@@ -43,7 +43,9 @@ class Learner:
         self.update = Update(self.model, settings, self.team, self.order.batch_size)
 
         rows = reviews.rows(Split.TRAIN)
-        self._histories = Histories(reviews, rows, settings.model.document_tokens, device)
+        self._histories = Histories(
+            reviews, rows, settings.model.document_tokens, device, agreement(self.team, device)
+        )
         self._biases = Biases(reviews, rows, shrinkage)
         start = self._biases if settings.model.biases else None
         self._scorer = Scorer(self.model, self._histories, start, corpus.scale, settings.seed)

@@ -1,5 +1,8 @@
 """One optimisation step: a forward pass, a backward pass, an all-reduce and Adam."""
 
+import gc
+import warnings
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -8,44 +11,87 @@ from torch.nn.functional import l1_loss, mse_loss
 from torch.nn.parallel import DistributedDataParallel
 
 from transnets.config import Settings
-from transnets.models.layers import IdEmbedding
+from transnets.kernels.checks import Agree
+from transnets.models.layers import IdEmbedding, TextEncoder
 from transnets.models.model import Batch, Model
+from transnets.training.captured import GRAPH_DEVICES, Capture
+from transnets.training.dropout import StepDropout
 from transnets.training.rows import RowAdam
 from transnets.training.team import Team
 
 LOSSES = {"absolute": partial(l1_loss, reduction="sum"), "squared": partial(mse_loss, reduction="sum")}
 
 
-class Update:
-    """Trains `model` on batches of `batch_size` examples, of which each worker of `team` brings its share."""
+def agreement(team: Team, device: torch.device) -> Agree:
+    """A check counts as passed if it failed on no worker."""
+    return lambda passed: not team.sum(torch.tensor([int(not passed)], device=device)).item()
 
-    def __init__(self, model: Model, settings: Settings, team: Team, batch_size: int) -> None:
+
+class Update:
+    """Trains `model` on batches of `batch_size` examples, of which each worker of `team` brings its share.
+
+    On a GPU the step is replayed from a CUDA graph, unless `graph` is false.
+    """
+
+    def __init__(
+        self, model: Model, settings: Settings, team: Team, batch_size: int, graph: bool = True
+    ) -> None:
         assert settings.train.loss is not None
         assert settings.model.dropout is not None
-        self.model, self._team, self._batch_size, self._seed = model, team, batch_size, settings.seed
-        self._loss, self._dropout = LOSSES[settings.train.loss], settings.model.dropout
-        self._device = next(model.parameters()).device
-        self._generator = torch.Generator(self._device)
+        self.model, self._team, self._batch_size = model, team, batch_size
+        self._loss = LOSSES[settings.train.loss]
+        device = next(model.parameters()).device
+        self._drop = StepDropout(
+            settings.model.dropout, settings.seed, batch_size, team.share(batch_size), device
+        )
+
+        agree = agreement(team, device)
+        for module in model.modules():
+            if isinstance(module, TextEncoder):
+                module.pool.check(module.filters.shape, agree)
+        self.capture = Capture(device, agree) if graph and device.type in GRAPH_DEVICES else None
 
         rate = settings.train.learning_rate * settings.train.batch_scale**0.5
-        self._adam = torch.optim.Adam(model.parameters(), rate, fused=True)
+        self._adam = torch.optim.Adam(model.parameters(), rate, fused=True, capturable=bool(self.capture))
+        if self.capture:  # torch objects to the warm-up, although fused Adam is the same either way
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
         self._row_adams = {
             name: RowAdam(module, rate)
             for name, module in model.named_modules()
             if isinstance(module, IdEmbedding)
         }
         self._network: nn.Module = model
-        if (
-            team.size > 1
-        ):  # every worker has built or loaded the same weights, so nothing is sent at the start
-            self._network = DistributedDataParallel(
-                model, init_sync=False, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+        with self.capture.recorder.stream() if self.capture else nullcontext():
+            self.connect()
 
     def __call__(self, batch: Batch, step: int) -> dict[str, Tensor]:
         """Returns this worker's part of each summed loss, without waiting for the device."""
-        # An odd multiplier spreads runs apart within the 32 bits of the seed that a CPU generator uses.
-        self._generator.manual_seed((self._seed * 0x9E3779B1 + step) % 2**32)
+        if self.capture:
+            return self.capture(self, batch, step)
+        self.draw(step)
+        return self.run(batch)
+
+    def close(self) -> None:
+        """Drop the CUDA graph. NCCL cannot shut down while a graph holds its all-reduce."""
+        if self.capture:
+            self.capture.reset()
+
+    def connect(self) -> None:
+        if self._team.size == 1:
+            return
+        if self._network is not self.model:
+            self._network = self.model
+            gc.collect()  # the old wrapper's hooks stay on the parameters for as long as it lives
+        # Every worker has built or loaded the same weights, so nothing is sent at the start.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of a name torch 2.11 lacks
+            self._network = DistributedDataParallel(
+                self.model, init_sync=False, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
+
+    def draw(self, step: int) -> None:
+        self._drop.draw(step)
+
+    def run(self, batch: Batch) -> dict[str, Tensor]:
         self._adam.zero_grad()
         losses = self._network(batch, self._loss, self._drop)
         # The losses are sums over the batch, and DDP takes a mean over the workers.
@@ -53,13 +99,6 @@ class Update:
         self._adam.step()
         self._update_rows()
         return {name: loss.detach() for name, loss in losses.items()}
-
-    def _drop(self, values: Tensor) -> Tensor:
-        """Dropout. Each worker draws the whole batch's mask, so their number does not change it."""
-        if not self._dropout:
-            return values
-        draws = torch.rand(self._batch_size, values.shape[1], generator=self._generator, device=self._device)
-        return values * draws[self._team.share(self._batch_size)].ge_(self._dropout).div_(1 - self._dropout)
 
     def _update_rows(self) -> None:
         """Workers exchange only the ids that they looked up and those rows' gradients, in one message."""
@@ -70,10 +109,14 @@ class Update:
             assert adam.embedding.looked_up is not None
             ids, rows = adam.embedding.looked_up
             assert rows.grad is not None
-            parts.append(torch.cat([ids[:, None], rows.grad.view(torch.int32)], dim=1))
+            gradients = rows.grad / self._team.size  # as DDP divides the others
+            parts.append(torch.cat([ids[:, None], gradients.view(torch.int32)], dim=1))
         whole = self._team.gather(torch.stack(parts, dim=1), self._batch_size)  # [batch, tables, 1 + n]
         for adam, message in zip(self._row_adams.values(), whole.unbind(dim=1), strict=True):
             adam.step(message[:, 0].long(), message[:, 1:].view(torch.float32))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.model.state_dict() | self.state_dict()
 
     def state_dict(self) -> dict[str, Tensor]:
         """The optimisers' moments and step counts, each under its parameter's name."""
@@ -82,6 +125,7 @@ class Update:
         return {f"{name}/{part}": tensor for name, state in states.items() for part, tensor in state.items()}
 
     def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        self.close()  # Adam's state moves to other memory
         states: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             name, part = key.split("/")

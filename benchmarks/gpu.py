@@ -1,0 +1,140 @@
+"""Run the GPU tests, then time the fused step beside the plain padded TransNet, on generated reviews.
+
+    python -m benchmarks.gpu
+
+It needs only torch, NumPy, Numba, Triton, pyarrow and pytest. Its exit status is that of the tests.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from itertools import count, cycle, islice
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+
+from benchmarks.baseline import PaddedTransNet, pad
+from benchmarks.gpu_data import example_tables, generated_reviews, generated_vectors
+from transnets.config import Settings, override, resolve
+from transnets.corpus.histories import Histories
+from transnets.corpus.reviews import Split
+from transnets.kernels.pool import Pool
+from transnets.models.catalogue import build_model
+from transnets.models.model import Batch
+from transnets.training.batches import batches
+from transnets.training.captured import WARM_UP_STEPS
+from transnets.training.team import Team
+from transnets.training.update import Update
+
+TABLE_STEPS = 64
+READY_BATCHES = 16  # that the baseline goes round
+
+
+class Bench:
+    """`fused` and `padded` each time one contestant, and return its seconds a step and the path it took."""
+
+    def __init__(self, settings: Settings, reviews: int, device: torch.device) -> None:
+        self._settings, self._device, self._size = settings, device, settings.train.batch_size
+        self._vectors = generated_vectors(settings.data.vocabulary, settings.data.dimensions).to(device)
+        self._reviews = generated_reviews(reviews, settings.data.vocabulary)
+        rows = self._reviews.rows(Split.TRAIN)
+        self.histories = Histories(self._reviews, rows, settings.model.document_tokens, device)
+        self._tables = list(example_tables(self._reviews, TABLE_STEPS * self._size, 4))
+
+    def batches(self) -> Iterator[Batch]:
+        return batches(cycle(self._tables), self._size, self.histories, None)
+
+    def fused(self, name: str = "transnet", exact: bool = False, graph: bool = True) -> tuple[float, str]:
+        """Uploading the examples and joining their documents are part of the step."""
+        settings, pool = override(self._settings, {"model.name": name}), Pool(self._vectors, exact)
+        update = Update(build_model(settings, pool, self._reviews), settings, Team(), self._size, graph)
+        stream, steps = self.batches(), count()
+        seconds = self.time(lambda: update(next(stream), next(steps)))
+        kernel = type(pool.kernel).__name__ if pool.kernel else "plain torch"
+        return seconds, kernel + (", CUDA graph" if update.capture and update.capture.graph else "")
+
+    def padded(self, compiled: bool) -> tuple[float, str]:
+        """Its batches lie ready on the device, all of one shape, so that it is compiled and captured once."""
+        sample, window = list(islice(self.batches(), READY_BATCHES)), self._settings.model.window
+        columns = []
+        for name in ("review", "user_document", "item_document"):
+            padded = [pad(getattr(batch, name), window) for batch in sample]
+            width = max(tokens.shape[1] for tokens in padded)
+            columns.append([functional.pad(tokens, (0, width - tokens.shape[1])) for tokens in padded])
+        ready = cycle(zip(*columns, (batch.rating for batch in sample), strict=True))
+
+        torch.backends.cudnn.benchmark = True
+        model = PaddedTransNet(self._settings.model, self._vectors.clone()).to(self._device, torch.bfloat16)
+        network = torch.compile(model, mode="reduce-overhead") if compiled else model
+        adam = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 0.002, fused=True)
+
+        def step() -> None:
+            adam.zero_grad()
+            torch.compiler.cudagraph_mark_step_begin()
+            network(*next(ready)).backward()
+            adam.step()
+
+        return self.time(step), "bf16, torch.compile" if compiled else "bf16"
+
+    def time(self, step: Callable[[], object]) -> float:
+        """Seconds a step: the median of three rounds, each of whole tables on a GPU."""
+        on_gpu = self._device.type == "cuda"
+        steps, rounds = 8 * TABLE_STEPS if on_gpu else WARM_UP_STEPS + 1, []
+        for _ in range(4):
+            began = time.perf_counter()
+            for _ in range(steps):
+                step()
+            if on_gpu:
+                torch.cuda.synchronize(self._device)
+            rounds.append((time.perf_counter() - began) / steps)
+        return sorted(rounds[1:])[1]  # the first round compiles, warms up and captures
+
+
+def compare(settings: Settings, reviews: int, device: torch.device, compiled: bool = True) -> None:
+    bench, size = Bench(settings, reviews, device), settings.train.batch_size
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    print(f"{hardware}, torch {torch.__version__}, batch {size:,}, {reviews:,} generated reviews")
+    print(f"Documents are joined on {bench.histories.home}\n")
+    print("| Step | Path taken | µs | Examples a second | Times the best padded |\n|---|---|--:|--:|--:|")
+
+    def show(name: str, seconds: float, path: str) -> None:
+        figures = f"{seconds * 1e6:,.0f} | {size / seconds:,.0f} | {baseline / seconds:.1f}"
+        print(f"| {name} | {path} | {figures} |", flush=True)
+
+    padded = [bench.padded(False), bench.padded(True)] if compiled else [bench.padded(False)]
+    baseline = min(padded)[0]
+    for result in padded:
+        show("padded TransNet", *result)
+    show("TransNet", *bench.fused())
+    show("TransNet, no graph", *bench.fused(graph=False))
+    show("TransNet, exact", *bench.fused(exact=True))
+    show("TransNet-Ext", *bench.fused("transnet-ext"))
+    show("batches alone", bench.time(bench.batches().__next__), "upload and join")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--reviews", type=int, default=1_000_000, help="how many to generate")
+    parser.add_argument("--batch-size", type=int, default=500)
+    parser.add_argument("--no-tests", action="store_true", help="only time the steps")
+    options = parser.parse_args()
+    if options.reviews < 100 or not 1 <= options.batch_size <= options.reviews:
+        parser.error("--reviews must be at least 100, and --batch-size from 1 to --reviews")
+    if not torch.cuda.is_available():
+        parser.error("torch sees no GPU; `pytest tests/gpu` runs the tests that need none")
+
+    status = 0
+    if not options.no_tests:
+        tests = Path(__file__).resolve().parents[1] / "tests" / "gpu"
+        # The fixtures above that folder need Ray.
+        status = subprocess.call([sys.executable, "-m", "pytest", tests, f"--confcutdir={tests}"])
+    settings = resolve(override(Settings(), {"train.batch_size": options.batch_size}))
+    compare(settings, options.reviews, torch.device("cuda", 0))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

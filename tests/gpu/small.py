@@ -1,0 +1,45 @@
+"""A small training run on generated reviews."""
+
+import torch
+
+from benchmarks.gpu_data import example_tables, generated_reviews, generated_vectors
+from transnets.config import Settings, override, resolve
+from transnets.corpus.histories import Histories
+from transnets.corpus.reviews import Split
+from transnets.kernels.pool import Pool
+from transnets.models.catalogue import build_model
+from transnets.training.batches import batches
+from transnets.training.captured import WARM_UP_STEPS
+from transnets.training.team import Team
+from transnets.training.update import Update
+
+BATCH, STEPS = 6, WARM_UP_STEPS + 5
+REVIEWS = generated_reviews(200, words=50, mean_tokens=6)
+SIZES = {"model.filters": 5, "model.latent": 4, "model.factors": 2, "model.document_tokens": 20}
+
+
+def make_update(device, name="transnet-ext", graph=True, team=None):
+    settings = resolve(override(Settings(recipe="paper"), SIZES | {"model.name": name}))
+    pool = Pool(generated_vectors(50, 8).to(device), exact=True)
+    if device.type == "cpu":
+        pool.kernel = None  # a tape sees torch's operations only
+    return Update(build_model(settings, pool, REVIEWS), settings, team or Team(), BATCH, graph)
+
+
+def make_batches(device, steps=STEPS, team=None):
+    histories = Histories(REVIEWS, REVIEWS.rows(Split.TRAIN), SIZES["model.document_tokens"], device)
+    share = (team or Team()).share(BATCH)
+    tables = [table[share] for table in example_tables(REVIEWS, BATCH, steps)]
+    return list(batches(tables, len(tables[0]), histories, None))
+
+
+def train(update, batches, first=0):
+    """Every step's losses, read only after the last step, as the training loop reads them."""
+    kept = [update(batch, step) for step, batch in enumerate(batches, first)]
+    return torch.stack([torch.stack(list(losses.values())) for losses in kept]).cpu()
+
+
+def assert_same_state(found, expected, tolerance=1e-6):
+    torch.testing.assert_close(
+        found.tensors(), expected.tensors(), rtol=tolerance, atol=tolerance, check_device=False
+    )

@@ -1,0 +1,37 @@
+"""A GPU path is taken only after it has matched its reference on the GPU at hand."""
+
+import sys
+from collections.abc import Callable
+
+import torch
+
+# Given whether this worker's check passed, says whether every worker's did.
+Agree = Callable[[bool], bool]
+
+TRITON_DEVICES = ("cuda",)
+
+
+def alone(passed: bool) -> bool:
+    return passed
+
+
+def runs_triton(device: torch.device) -> bool:
+    return device.type in TRITON_DEVICES
+
+
+def passes(check: Callable[[], None], fallback: str, agree: Agree) -> bool:
+    """Whether `check` ran through on every worker. One on which it raised says why, after `fallback`."""
+    try:
+        check()
+    except Exception as error:  # Triton, its C compiler and the driver each fail in their own way
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        print(f"{fallback}: {reason}", file=sys.stderr)
+        return agree(False)
+    return agree(True)
+
+
+def require_close(found: torch.Tensor, expected: torch.Tensor, tolerance: float, what: str) -> None:
+    """`tolerance` is a share of the largest expected value. Nothing is close to a NaN."""
+    error, scale = float((found - expected).abs_().max()), float(expected.abs().max())
+    if not error <= tolerance * scale:
+        raise ArithmeticError(f"{what} differed from the reference by {error:.2g}, at a scale of {scale:.2g}")
