@@ -28,8 +28,9 @@ def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         raise UserError(f"{scheme}:// is not supported: give a local path or an s3:// URL")
     if "@" in path.split("/")[0]:
         raise UserError("an s3:// URL must not hold credentials: set the AWS_* variables instead")
-    # Other processes write where we read, so a remembered listing would be stale.
-    return fsspec.filesystem("s3", use_listings_cache=False), path.rstrip("/")
+    from transnets import s3  # slow to import
+
+    return s3.connect(path), path.rstrip("/")
 
 
 def absolute(url: str) -> str:
@@ -66,8 +67,9 @@ def remove(url: str) -> None:
     elif filesystem.isfile(path):
         filesystem.rm_file(path)
     else:
-        for file in filesystem.find(path):
-            filesystem.rm_file(file)
+        # Some S3 servers keep listing a folder that has been emptied, so those go too, deepest first.
+        for entry in sorted(filesystem.find(path, withdirs=True), reverse=True):
+            filesystem.rm_file(entry)
 
 
 def reading(url: str) -> IO[bytes]:
