@@ -6,10 +6,12 @@ import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from transnets import storage
 from transnets.errors import UserError
 
+NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "cifs", "smb", "ceph", "gpfs", "beegfs", "weka", "fuse", "virtiofs")
 
 
@@ -62,19 +64,40 @@ def capacity() -> Capacity:
 
     sizes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     now = tuple(Nodes(size.get("CPU", 0), size.get("GPU", 0)) for size in sizes)
-    autoscaler = ray._private.state.state.get_cluster_config()
-    limit = tuple(
-        Nodes(group.resources.get("CPU", 0), group.resources.get("GPU", 0), count)
-        for group in (autoscaler.node_group_configs if autoscaler else ())
-        if (count := math.inf if group.max_count < 0 else group.max_count)
-    )
-    # An autoscaler's groups may leave out the head, or nodes started by hand.
-    return Capacity(now, limit + _outside(now, limit))
+    if ray.util.get_node_ip_address() in ("127.0.0.1", "::1"):
+        return Capacity(now, now)  # no other node could join
+    on_head = ray.remote(_autoscaler_groups).options(num_cpus=0, resources={"node:__internal_head__": 0.001})
+    return Capacity(now, ray.get(on_head.remote()) or now)
 
 
-def _outside(nodes: tuple[Nodes, ...], groups: tuple[Nodes, ...]) -> tuple[Nodes, ...]:
-    sizes = {(group.cpus, group.gpus) for group in groups}
-    return tuple(node for node in nodes if (node.cpus, node.gpus) not in sizes)
+def _autoscaler_groups() -> tuple[Nodes, ...]:
+    """Ray keeps no record of its autoscaler's limits, so read them where the autoscaler does."""
+    import yaml
+
+    launcher = Path.home() / "ray_bootstrap_config.yaml"  # left on the head by `ray up`
+    if launcher.exists():
+        return groups_of(yaml.safe_load(launcher.read_text()))
+    if "RAY_CLUSTER_NAME" in os.environ and NAMESPACE_FILE.exists():
+        from ray.autoscaler._private.kuberay import autoscaling_config, node_provider
+        from requests import HTTPError
+
+        kubernetes = node_provider.KubernetesHttpApiClient(NAMESPACE_FILE.read_text().strip())
+        # KubeRay lets a head read its own RayCluster only if that autoscales.
+        with contextlib.suppress(HTTPError):
+            cluster = kubernetes.get(f"rayclusters/{os.environ['RAY_CLUSTER_NAME']}")
+            return groups_of(autoscaling_config._derive_autoscaling_config_from_ray_cr(cluster))
+    return ()
+
+
+def groups_of(config: dict[str, Any]) -> tuple[Nodes, ...]:
+    """Every kind of node in an autoscaler's configuration, the head included, at its greatest number."""
+    groups = []
+    for name, kind in config.get("available_node_types", {}).items():
+        workers = min(kind.get("max_workers", math.inf), config.get("max_workers", math.inf))
+        size = kind.get("resources", {})
+        if count := workers + (name == config.get("head_node_type")):
+            groups.append(Nodes(size.get("CPU", 0), size.get("GPU", 0), count))
+    return tuple(groups)
 
 
 def require_shared(url: str, flag: str) -> None:

@@ -24,7 +24,7 @@ class NodeTorchConfig(TorchConfig):
 
 
 class _Backend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         worker_group.execute(_use_node_address)
         super().on_start(worker_group, backend_config)
 

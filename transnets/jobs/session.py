@@ -9,14 +9,10 @@ import json
 import logging
 import os
 import re
-import secrets
-import site
-import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from transnets import storage
 from transnets.errors import UserError
@@ -26,7 +22,6 @@ from transnets.progress import say
 __all__ = ["Capacity", "capacity", "lasting", "require_shared", "start_ray", "user_errors"]
 
 PACKAGE = Path(__file__).resolve().parents[1]
-LONGEST_TEMP_DIR = 34  # bytes; Ray adds about 70, and a Unix socket's path holds 103
 
 _session: str | None = None  # the Ray session that start_ray() has already set up
 
@@ -54,7 +49,9 @@ def start_ray(dashboard: bool = False) -> None:
         # Ray puts the current folder first on its workers' import path.
         with contextlib.chdir(PACKAGE.parent):
             if os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
-                _start_private(dashboard, options)
+                from transnets.jobs.private_ray import start_private
+
+                start_private(dashboard, options)
             else:
                 _join(options)
     _configure_libraries()
@@ -77,44 +74,6 @@ def _join(options: dict[str, Any]) -> None:
             f"cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: check the address and "
             "the cluster's token (RAY_AUTH_TOKEN), or unset RAY_ADDRESS to run on this machine"
         ) from error
-
-
-def _start_private(dashboard: bool, options: dict[str, Any]) -> None:
-    import ray
-    from ray._common.utils import get_default_system_temp_dir
-    from ray._private.node import Node
-
-    # Every listener stays on loopback. Ray read the variable on import; its own processes have yet to.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-    # With no token given, Ray would write one into the user's home.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # If this process is killed, Ray's agents outlive it by this many seconds.
-    os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", "10")  # noqa: SIM112
-    if len(os.fsencode(get_default_system_temp_dir())) > LONGEST_TEMP_DIR:
-        os.environ["RAY_TMPDIR"] = "/tmp"
-    cores = ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)  # heeds a container's quota
-    if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
-    start_api_server = Node.start_api_server
-
-    def start_without_probing(node: Node, **arguments: Any) -> None:
-        # The API server asks the cloud metadata addresses where it runs, even with the dashboard and usage
-        # statistics off, unless its home holds this file. It reads the file later, so the folder must stay.
-        if dashboard:
-            home = tempfile.mkdtemp(prefix="home", dir=node.get_session_dir_path())
-            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
-                start_api_server(node, **arguments)
-
-    with patch.object(Node, "start_api_server", start_without_probing):
-        ray.init(
-            address="local",
-            num_cpus=max(1, int(cores)),
-            object_store_memory=min(2 << 30, ray._common.utils.get_system_memory() // 8),
-            include_dashboard=dashboard,
-            **options,
-        )
 
 
 def _require_same_code() -> None:
@@ -142,6 +101,7 @@ def _configure_libraries() -> None:
     context.use_datasource_v2 = False  # the newer reader starts actors, for seconds, on every pass
     context.execution_options.preserve_order = True
     context.raise_original_map_exception = True  # wrapped, it would reach the driver only as text
+    context.issue_detectors_config.detectors = []  # they only log, and they wait for an API server
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     if _verbose():
@@ -180,12 +140,11 @@ def lasting(url: str) -> str:
     path = storage.absolute(url)
     if not _in_job_copy(path):
         return path
-    root = storage.root()
+    root, start = storage.root(), os.getcwd()
     if _in_job_copy(root):
+        start = root if Path(path).is_relative_to(root) else start
         root = storage.absolute("~/transnets")
-    parts = Path(path).parts
-    within = [] if path == storage.root() else parts[parts.index("runtime_resources") + 3 :]
-    moved = "/".join([root, *within])
+    moved = "/".join([root, *(part for part in Path(os.path.relpath(path, start)).parts if part != "..")])
     say(f"{url} would vanish with Ray's copy of the working directory, so {moved} is used instead")
     return moved
 
