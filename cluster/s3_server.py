@@ -5,9 +5,11 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import botocore.session
@@ -20,7 +22,7 @@ PARTS = ("master", "volume", "filer", "s3")
 
 
 def find_weed() -> str | None:
-    tools = Path(__file__).resolve().parents[1] / ".tools" / "bin"
+    tools = Path(__file__).resolve().parents[1] / ".tools" / "seaweedfs" / "bin"
     return shutil.which("weed", path=f"{tools}{os.pathsep}{os.environ.get('PATH', '')}")
 
 
@@ -69,8 +71,11 @@ class S3Server:
             *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
             *(f"{flag}={port}" for flag, port in self._ports.items()),
         ]
+        # It would add the caller's AWS keys as an identity, and log one of them.
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        variables["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # one volume for a new bucket, not seven
         with open(self.folder / "weed.log", "ab") as log:
-            self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+            self._process = subprocess.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=log)
         deadline = time.monotonic() + START_TIMEOUT
         while self._process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(BotoCoreError, ClientError):
@@ -87,6 +92,18 @@ class S3Server:
             self._process.kill()
             self._process.wait()
             self._process = None
+            for part in PARTS:
+                Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'-{part}.port.grpc']}.sock").unlink(True)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep connections open but answer none, as a server behind a broken link would."""
+        assert self._process
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def make_bucket(self, name: str) -> str:
         client = self._client()

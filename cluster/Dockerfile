@@ -1,0 +1,23 @@
+# The image of every node, on KubeRay and on virtual machines. From the top of the checkout:
+#   docker build --file cluster/Dockerfile --tag registry.example.com/transnets:0.1.0 .
+# PyPI's torch brings its own CUDA libraries, so a node needs only the NVIDIA driver.
+FROM python:3.11-slim-bookworm
+
+# Triton compiles a launcher with gcc. Ray's VM autoscaler reaches workers with ssh and rsync.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev openssh-client procps rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+# A job that brings no working directory runs here, so `python rayjobs/train.py` needs no upload.
+WORKDIR /opt/transnets
+COPY pyproject.toml constraints.txt README.md ./
+COPY transnets transnets
+# boto3 is for the VM autoscaler.
+RUN pip install --no-cache-dir --constraint constraints.txt . boto3 \
+    && rm -rf transnets transnets.egg-info build
+COPY rayjobs rayjobs
+COPY configs configs
+
+ENV RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility

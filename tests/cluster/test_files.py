@@ -1,0 +1,104 @@
+"""The files in cluster/, against the schemas of the tools that read them."""
+
+import os
+import shlex
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from transnets.jobs.nodes import Nodes, groups_of
+
+CLUSTER = Path(__file__).parents[2] / "cluster"
+AWS = yaml.safe_load((CLUSTER / "aws.yaml").read_text())
+
+
+def manifests(kind):
+    documents = [d for file in CLUSTER.glob("kuberay/*.yaml") for d in yaml.safe_load_all(file.read_text())]
+    return [document for document in documents if document.get("kind") == kind]
+
+
+def pods():
+    [cluster], [tensorboard] = manifests("RayCluster"), manifests("Deployment")
+    groups = [cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"], tensorboard["spec"]]
+    return [group["template"] for group in groups]
+
+
+def strict(schema):
+    """kubectl refuses unknown fields, which a JSON schema allows unless it says otherwise."""
+    if not isinstance(schema, dict):
+        return schema
+    closed = schema.get("type") == "object" and "properties" in schema
+    opened = {key: strict(value) for key, value in schema.items()}
+    return {"additionalProperties": False} | opened if closed else opened
+
+
+@pytest.fixture(scope="module")
+def kuberay_schemas():
+    if "KUBERAY_CRDS" not in os.environ:
+        pytest.skip("set KUBERAY_CRDS to ray-operator/config/crd/bases in a checkout of KubeRay")
+    schemas = {}
+    for name in ("rayclusters", "rayjobs"):
+        spec = yaml.safe_load(Path(os.environ["KUBERAY_CRDS"], f"ray.io_{name}.yaml").read_text())["spec"]
+        for version in spec["versions"]:
+            key = f"{spec['group']}/{version['name']}", spec["names"]["kind"]
+            schemas[key] = strict(version["schema"]["openAPIV3Schema"])
+    return schemas
+
+
+@pytest.mark.parametrize(("kind", "count"), [("RayCluster", 1), ("RayJob", 2)])
+def test_kuberay_accepts_the_manifests_and_would_catch_a_typo(kuberay_schemas, kind, count):
+    assert len(manifests(kind)) == count
+    for manifest in manifests(kind):
+        validator = jsonschema.Draft4Validator(kuberay_schemas[manifest["apiVersion"], kind])
+        validator.validate(manifest)
+        assert not validator.is_valid(manifest | {"spec": manifest["spec"] | {"entryPoint": "x"}})
+
+
+def test_every_pod_is_a_valid_pod(kuberay_schemas):
+    head = kuberay_schemas["ray.io/v1", "RayCluster"]["properties"]["spec"]["properties"]["headGroupSpec"]
+    validator = jsonschema.Draft4Validator(head["properties"]["template"])
+    assert [error.message for pod in pods() for error in validator.iter_errors(pod)] == []
+
+
+def test_every_pod_knows_the_storage_and_can_get_credentials():
+    [settings], [account] = manifests("ConfigMap"), manifests("ServiceAccount")
+    assert settings["data"]["TRANSNETS_STORAGE"].startswith("s3://")
+    for pod in pods():
+        assert pod["spec"]["serviceAccountName"] == account["metadata"]["name"]
+        assert pod["spec"]["containers"][0]["envFrom"] == [
+            {"configMapRef": {"name": settings["metadata"]["name"]}},
+            {"secretRef": {"name": "transnets-s3", "optional": True}},
+        ]
+
+
+def test_the_jobs_name_the_cluster_and_it_names_the_pinned_ray():
+    [cluster] = manifests("RayCluster")
+    assert f"ray=={cluster['spec']['rayVersion']}\n" in (CLUSTER.parent / "constraints.txt").read_text()
+    for job in manifests("RayJob"):
+        assert job["spec"]["clusterSelector"] == {"ray.io/cluster": cluster["metadata"]["name"]}
+
+
+def test_tokens_are_on_and_no_dashboard_faces_the_world():
+    [cluster] = manifests("RayCluster")
+    assert cluster["spec"]["authOptions"]["mode"] == AWS["auth_mode"] == "token"
+    assert cluster["spec"]["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert manifests("Service") + manifests("Ingress") == []
+    assert "--dashboard-host=127.0.0.1" in shlex.split(AWS["head_start_ray_commands"][-1])
+
+
+def test_ray_accepts_the_vm_file():
+    config = prepare_config(AWS)
+    validate_config(config)
+    assert config["head_setup_commands"] == config["worker_setup_commands"] == []
+    assert any("TRANSNETS_STORAGE=s3://" in option for option in config["docker"]["run_options"])
+
+
+def test_the_limits_of_both_autoscalers_are_understood():
+    [cluster] = manifests("RayCluster")
+    cluster["metadata"]["namespace"] = "default"
+    assert groups_of(_derive_autoscaling_config_from_ray_cr(cluster)) == (Nodes(0, 0), Nodes(32, 4, count=4))
+    assert groups_of(prepare_config(AWS)) == (Nodes(0, 0), Nodes(48, 4, count=4))

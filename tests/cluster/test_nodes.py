@@ -1,0 +1,109 @@
+"""What a job finds on a cluster whose nodes share no folder."""
+
+import json
+import shutil
+
+from tests.cluster.machines import CHECKOUT, wait_for
+
+SURVEY = """
+import ray, torch
+from ray.train import RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+from transnets import errors, storage
+from transnets.jobs.rendezvous import NodeTorchConfig
+from transnets.jobs.session import capacity, lasting, require_shared, start_ray
+
+def refusal(url):
+    try:
+        require_shared(url, "--run.dir")
+    except errors.UserError as error:
+        return str(error)
+
+def loop():
+    import transnets
+    total = torch.ones(1)
+    torch.distributed.all_reduce(total)
+    name = f"{storage.root()}/workers/{ray.util.get_node_ip_address()}"
+    storage.write_json(name, [total.item(), transnets.MARK])
+
+start_ray()
+TorchTrainer(
+    loop,
+    torch_config=NodeTorchConfig(),
+    scaling_config=ScalingConfig(num_workers=2, resources_per_worker={"CPU": 1.5}),
+    run_config=RunConfig(storage_path=storage.root()),
+).fit()
+places = {"local": "/tmp/runs/a", "bucket": storage.root(), "mounted": "%s"}
+found = {name: refusal(url) for name, url in places.items()}
+storage.write_json(lasting("survey.json"), found | {"nodes": capacity().max_nodes, "cpus": capacity().cpus})
+"""
+
+
+def copy_package(folder, mark):
+    shutil.copytree(
+        CHECKOUT / "transnets", folder / "transnets", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    with open(folder / "transnets/__init__.py", "a") as file:
+        file.write(f"MARK = {mark!r}\n")
+
+
+def test_a_job_with_a_working_dir_trains_across_nodes_and_keeps_its_output(cluster, tmp_path):
+    copy_package(tmp_path, "uploaded")
+    (tmp_path / "survey.py").write_text(SURVEY % CHECKOUT)
+    job = cluster.submit("python", "survey.py", working_dir=tmp_path)
+    assert job.wait() == "SUCCEEDED", job.logs()
+    for node in cluster.workers:
+        assert json.loads(cluster.files.cat(f"{cluster.storage}/workers/{node.address}")) == [2, "uploaded"]
+    found = json.loads(cluster.files.cat(f"{cluster.storage}/survey.json"))
+    assert "--run.dir /tmp/runs/a is on this node only" in found.pop("local")
+    assert found == {"bucket": None, "mounted": None, "nodes": 3, "cpus": 4}
+
+
+HEAD_ONLY = """
+mkdir /tmp/mine && cp -r transnets /tmp/mine && echo 'MARK = "head only"' >> /tmp/mine/transnets/__init__.py
+cat > ~/ray_bootstrap_config.yaml <<END
+{max_workers: 5, head_node_type: head,
+ available_node_types: {head: {max_workers: 0}, gpu: {max_workers: 9, resources: {CPU: 8, GPU: 4}}}}
+END
+cat > /tmp/mine/job.py <<END
+import ray
+from transnets.jobs.session import capacity, start_ray
+start_ray()
+mark = ray.get(ray.remote(lambda: __import__("transnets").MARK).remote())
+print(mark, capacity().gpus, capacity().max_gpus)
+END
+"""
+
+
+def test_a_bare_job_sends_its_code_to_the_workers_and_knows_the_autoscalers_limit(cluster):
+    cluster.head.run(HEAD_ONLY)
+    job = cluster.submit("python", "/tmp/mine/job.py")
+    assert job.wait() == "SUCCEEDED", job.logs()
+    cluster.head.run("echo '{}' > ~/ray_bootstrap_config.yaml")
+    assert job.logs().splitlines()[-1] == "head only 0 20"
+
+
+OUTLAST = """
+import time, ray
+from transnets import storage
+from transnets.jobs.session import capacity, start_ray
+start_ray()
+storage.write_bytes(storage.root() + "/started", b"")
+while len(capacity().now) == 3:
+    time.sleep(0.5)
+print("a node is gone", flush=True)
+storage.write_bytes(storage.root() + "/ended", b"")
+"""
+
+
+def test_a_job_outlasts_a_dead_node_and_a_paused_s3_without_noise(cluster):
+    job = cluster.submit("python", "-c", OUTLAST)
+    wait_for(lambda: cluster.files.exists(f"{cluster.storage}/started") or job.status().is_terminal())
+    assert cluster.workers[0].processes("raylet")
+    with cluster.s3.paused():
+        cluster.workers[0].kill()
+        wait_for(lambda: "a node is gone" in job.logs().splitlines() or job.status().is_terminal())
+        assert job.status() == "RUNNING", job.logs()
+    assert job.wait() == "SUCCEEDED", job.logs()
+    assert cluster.files.exists(f"{cluster.storage}/ended")
+    assert "raylet" not in job.logs()
