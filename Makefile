@@ -1,0 +1,50 @@
+# make train ARGS="--data.source reviews.jsonl"    set up, then train
+# make test                                        set up, then check and test everything
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+WEED := .tools/seaweedfs/bin/weed
+
+.PHONY: train test lint seaweedfs cluster-up cluster-down
+
+train: $(VENV)/.installed
+	@$(BIN)/python rayjobs/train.py $(ARGS)
+
+test: lint seaweedfs
+	benchmarks/offline $(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+cluster-up: $(VENV)/.installed seaweedfs
+	@$(BIN)/python -m cluster.local up
+
+cluster-down:
+	@$(BIN)/python -m cluster.local down
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("TransNets needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
+
+# SeaweedFS is the S3 server of the tests and of the local cluster.
+seaweedfs:
+ifneq ($(wildcard $(WEED))$(shell command -v weed),)
+	@:
+else ifneq ($(CONDA),)
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.tools/seaweedfs --override-channels --channel conda-forge seaweedfs=4.18
+else
+	@echo "No S3 server, so its tests will be skipped. Install micromamba, mamba or conda and run this again, or put SeaweedFS's weed on PATH."
+endif
