@@ -75,3 +75,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the real reviews in ../shared, which are not part of the repository")
     return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """2,000 generated reviews."""
+    from tests.toy import corpus_of, few_reviews
+
+    return corpus_of(tmp_path_factory.mktemp("few"), few_reviews())

@@ -17,12 +17,10 @@ from transnets.jobs.placement import Placement, place
 from transnets.jobs.rendezvous import NodeTorchConfig
 from transnets.jobs.session import user_errors
 from transnets.jobs.stream import stream
-from transnets.models.biases import Shrinkage
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.learner import Learner
-from transnets.training.loop import Loop
+from transnets.training.stages import learn
 
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
@@ -30,17 +28,14 @@ MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 def work(job: dict[str, Any]) -> None:
     """What every worker runs."""
     torch.set_num_threads(job["threads"])
-    run = RunFolder(job["run"])
     with explained():
-        settings, shrinkage = job["settings"], Shrinkage(*run.record()["shrinkage"])
-        learner = Learner(settings, Corpus(job["corpus"]), shrinkage, ray.train.torch.get_device())
-        Loop(learner, settings.train, run.url).run(stream)
+        learn(RunFolder(job["run"]), Corpus(job["corpus"]), ray.train.torch.get_device(), stream)
 
 
 def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int) -> None:
     """Train until the run's latest checkpoint is its last. A fault that the user must mend is not retried."""
     checkpoints = Checkpoints(run.url)
-    job = {"run": run.url, "corpus": corpus.url, "settings": replace(run.settings(), train=train)}
+    job = {"run": run.url, "corpus": corpus.url}
     placement = place(train, capacity(), batch_size)
     say(f"Training on {placement}")
     failures, reached = 0, -1

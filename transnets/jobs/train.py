@@ -10,20 +10,16 @@ from transnets.corpus.demo import demo_source
 from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
 from transnets.corpus.summary import describe
-from transnets.errors import UserError
 from transnets.jobs.placement import place
 from transnets.jobs.prepare import prepare
 from transnets.jobs.session import capacity, lasting, require_shared, start_ray
-from transnets.models.biases import tune_shrinkage
 from transnets.models.catalogue import find_model
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.runs.lease import lease
 from transnets.runs.watch import watching
-from transnets.training.finish import finish
 from transnets.training.order import training_order
-
-FEWEST_ROWS = 2  # in each split; an interval needs two
+from transnets.training.stages import finish, require_trainable, start
 
 
 def train(settings: Settings) -> tuple[RunFolder, dict[str, Any]]:
@@ -61,25 +57,6 @@ def _train(run: RunFolder, settings: Settings, corpus: Corpus) -> dict[str, Any]
         fit(run, corpus, settings.train, order.batch_size)
     say("Scoring the best model")
     return finish(run, corpus)
-
-
-def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
-    """Record a new run, with the data settings that its corpus really has."""
-    require_trainable(corpus)
-    if not run.started():
-        settings = override(
-            settings, {f"data.{name}": value for name, value in corpus.manifest.settings.items()}
-        )
-        run.start(settings, corpus, tune_shrinkage(corpus.reviews, corpus.scale))
-
-
-def require_trainable(corpus: Corpus) -> None:
-    for split, rows in corpus.manifest.splits.items():
-        if rows < FEWEST_ROWS:
-            raise UserError(
-                f"the corpus {corpus.url} is too small to train on: of its {corpus.manifest.kept:,} reviews, "
-                f"{rows} fell in the {split} split, and each split needs at least {FEWEST_ROWS}"
-            )
 
 
 def locate(settings: Settings) -> Settings:

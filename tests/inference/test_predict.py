@@ -1,0 +1,114 @@
+import csv
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import transnets
+from tests.toy import corpus_of, few_reviews, pairs_of, started, train_here
+from transnets.cli import main
+from transnets.corpus.reviews import Split
+
+PAIRS = [
+    ("diner-3", "007"),
+    ("nobody", "007"),
+    ("diner-3", "7"),
+    ("NA", "1e3"),
+    ("diner-3", "007"),
+    ("a,b", 'c"d'),
+]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A run that has been moved, and whose source and corpus are gone."""
+    folder, reviews = tmp_path_factory.mktemp("first"), few_reviews()
+    for review in reviews[100:400:4]:
+        review |= {"item_id": "007", "rating": 5}
+    train_here(
+        folder / "run", corpus_of(folder, reviews), {"train.max_steps": 20, "model.name": "transnet-ext"}
+    )
+    moved = shutil.move(folder / "run", tmp_path_factory.mktemp("second"))
+    shutil.rmtree(folder)
+    return str(moved)
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    with open(tmp_path / "pairs.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("user_id", "item_id"), *PAIRS])
+    return str(tmp_path / "pairs.csv")
+
+
+def test_predicting_needs_no_ray_no_pickle_and_keeps_ids_and_order(run, pairs, tmp_path):
+    script = (
+        "import sys, torch; from transnets.cli import main; sys.modules['ray'] = torch.load = None; "
+        "sys.exit(main(sys.argv[1:]))"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script, "predict", run, pairs, "--output", tmp_path / "out.csv"], check=True
+    )
+    with open(tmp_path / "out.csv", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["user_id"], row["item_id"]) for row in rows] == PAIRS
+    assert [row["cold"] for row in rows] == ["false", "true", "true", "true", "false", "true"]
+    predictions = [float(row["prediction"]) for row in rows]
+    assert all(1 <= prediction <= 5 for prediction in predictions)
+    assert predictions[0] == predictions[4] > predictions[2] + 1
+
+
+def test_a_run_holds_only_formats_that_cannot_execute(run):
+    files = [path for path in Path(run).rglob("*") if path.is_file() and "tfevents" not in path.name]
+    assert {path.suffix for path in files} == {".json", ".yaml", ".safetensors", ".npy", ".parquet"}
+    assert not any(
+        np.load(path, allow_pickle=False).dtype.hasobject for path in files if path.suffix == ".npy"
+    )
+
+
+def test_a_prediction_does_not_depend_on_the_other_pairs(run):
+    model, frame = transnets.load(run), pd.DataFrame(PAIRS, columns=["user_id", "item_id"])
+    singly = [model.predict(frame[row : row + 1])["prediction"][0].as_py() for row in range(len(frame))]
+    assert model.predict(frame)["prediction"].to_pylist() == pytest.approx(singly, abs=1e-5)
+    assert len(model.predict(frame[:0])) == 0
+
+
+def test_a_pairs_own_review_and_rating_do_not_reach_its_prediction(corpus, tmp_path):
+    train_here(tmp_path, corpus, {"train.max_steps": 5})
+    (tmp_path / "model" / "model.json").write_text('{"trust": 20}')  # so that the text has a large say
+    reviews, arrays = corpus.reviews, tmp_path / "model" / "corpus" / "arrays"
+    own = reviews.rows(Split.TEST)[0]
+    sibling = next(row for row in np.flatnonzero(reviews.user == reviews.user[own]) if row != own)
+    pairs = pairs_of(corpus, [own, sibling])
+
+    def shift(name, place, value):
+        before = transnets.load(tmp_path).predict(pairs)["prediction"].to_numpy()
+        array = np.load(arrays / f"{name}.npy")
+        array[place] = value
+        np.save(arrays / f"{name}.npy", array)
+        return np.abs(transnets.load(tmp_path).predict(pairs)["prediction"].to_numpy() - before)
+
+    mine, other = shift("tokens", slice(*reviews.texts.offsets[own : own + 2]), 1)
+    assert mine == 0 < other
+    mine, other = shift("rating", own, 1 if reviews.rating[own] > 3 else 5)
+    assert mine < 0.005 < 0.02 < other  # the global mean still holds the rating, as one of 2,000
+
+
+def test_refusals_name_their_cause_and_overwrite_nothing(run, pairs, corpus, tmp_path, capsys):
+    def refusal(*arguments):
+        assert main(["predict", *map(str, arguments)]) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    output = tmp_path / "out.csv"
+    assert "exists already" in refusal(run, pairs, "--output", pairs)
+    assert "is a folder" in refusal(run, pairs, "--output", tmp_path)
+    assert "no run at" in refusal(tmp_path / "missing", pairs, "--output", output)
+    assert "unfinished" in refusal(started(tmp_path / "begun", corpus).url, pairs, "--output", output)
+    assert "absent.csv" in refusal(run, tmp_path / "absent.csv", "--output", output)
+    assert not output.exists()
+    assert main(["predict", run, pairs, "--output", pairs, "--overwrite"]) == 0
+    assert len(pd.read_csv(pairs)["prediction"]) == len(PAIRS)

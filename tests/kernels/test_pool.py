@@ -1,0 +1,97 @@
+"""The fused CPU encoder against Conv1d."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from tests.toy import documents_of
+from transnets.kernels.plain import plain_pool
+from transnets.kernels.pool import Pool
+
+
+def example(lengths, filters=100, window=3, dimensions=64, seed=0):
+    torch.manual_seed(seed)
+    vectors = nn.functional.normalize(torch.randn(300, dimensions))
+    vectors[0] = 0
+    random = np.random.default_rng(seed)
+    documents = documents_of([random.integers(300, size=length) for length in lengths], max(*lengths, 1))
+    return documents, vectors, (0.1 * torch.randn(filters, window, dimensions)).requires_grad_()
+
+
+def one_by_one(documents, vectors, weight):
+    """Conv1d on each document alone, so that there is no padding to get wrong."""
+    pooled = []
+    for tokens, length in zip(*documents, strict=True):
+        words = vectors[tokens[:length].long()]
+        words = nn.functional.pad(words, (0, 0, 0, max(0, weight.shape[1] - len(words))))
+        pooled.append(nn.functional.conv1d(words.T, weight.transpose(1, 2)).max(dim=1).values)
+    return torch.stack(pooled)
+
+
+def with_gradient(scores, weight):
+    upstream = torch.randn(scores.shape, generator=torch.Generator().manual_seed(1))
+    return scores, torch.autograd.grad(scores, weight, upstream)[0]
+
+
+@settings(max_examples=40)
+@given(
+    lengths=st.lists(st.integers(0, 4) | st.integers(0, 120), min_size=1, max_size=40),
+    filters=st.sampled_from([1, 7, 100, 112, 113, 250]),
+    window=st.sampled_from([3, 3, 1]),
+    dimensions=st.sampled_from([5, 64, 100]),
+)
+def test_scores_and_gradients_match_conv1d(lengths, filters, window, dimensions):
+    documents, vectors, weight = example(lengths, filters, window, dimensions)
+    expected = with_gradient(one_by_one(documents, vectors, weight), weight)
+    torch.testing.assert_close(with_gradient(Pool(vectors, exact=True)(documents, weight), weight), expected)
+    torch.testing.assert_close(with_gradient(plain_pool(documents, vectors, weight), weight), expected)
+
+
+def test_sixteen_bits_differ_only_where_windows_all_but_tie():
+    documents, vectors, weight = example([0, 1, 2, 3, 4, 1000, *range(5, 300, 7)])
+    scores, gradient = with_gradient(Pool(vectors, exact=False)(documents, weight), weight)
+    expected, expected_gradient = with_gradient(one_by_one(documents, vectors, weight), weight)
+    torch.testing.assert_close(scores, expected, atol=3e-4, rtol=0)
+    matching = torch.isclose(gradient, expected_gradient, atol=1e-4).flatten(1).all(dim=1)
+    assert matching.float().mean() > 0.9  # filters that won the same window in all of the 49 documents
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_an_empty_document_scores_zero_and_a_short_one_can_score_below(exact):
+    documents, vectors, weight = example([0, 1, 2, 50])
+    scores = Pool(vectors, exact)(documents, weight)
+    assert not scores[0].any()
+    assert scores[1].min() < 0  # a window of padding would have lifted these to zero
+    assert scores[2].min() < 0
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-6, 1e6])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_sixteen_bits_hold_the_largest_possible_score(size, sign):
+    _, vectors, _ = example([1])
+    weight = sign * size * vectors[[7, 8, 9]][None]  # each tap points along its word
+    score = Pool(vectors, exact=False)(documents_of([[7, 8, 9]], 3), weight)
+    assert score.item() == pytest.approx(sign * size * 3, rel=1e-3)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_weight_that_is_not_finite_shows_in_the_scores(exact):
+    documents, vectors, weight = example([5, 9])
+    weight.data[3, 1, 2] = torch.nan
+    assert Pool(vectors, exact)(documents, weight)[:, 3].isnan().all()
+
+
+def test_neither_threads_nor_neighbours_change_a_score():
+    documents, vectors, weight = example(list(range(70)))
+    pool, before = Pool(vectors, exact=False), torch.get_num_threads()
+    results = []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        results.append(with_gradient(pool(documents, weight), weight))
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+    last = type(documents)(*(tensor[-1:] for tensor in documents))
+    assert torch.equal(pool(last, weight), results[0][0][-1:])

@@ -1,0 +1,103 @@
+"""Small generated corpora, and runs on them that need no Ray."""
+
+import json
+import random
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from transnets.config import DataSettings, Settings, override, resolve
+from transnets.corpus.build import build_corpus
+from transnets.corpus.demo import demo_reviews
+from transnets.corpus.reviews import Reviews, Texts
+from transnets.kernels.documents import Documents
+from transnets.runs.folder import RunFolder
+from transnets.training import stages
+
+CPU = torch.device("cpu")
+
+
+def write_reviews(path, reviews):
+    path.write_text("".join(json.dumps(review) + "\n" for review in reviews))
+    return str(path)
+
+
+def corpus_of(folder, reviews):
+    return build_corpus(
+        DataSettings(source=write_reviews(folder / "reviews.jsonl", reviews)), str(folder / "corpus")
+    )
+
+
+def few_reviews(count=2000):
+    return list(islice(demo_reviews(), count))
+
+
+def noise_reviews():
+    """Nothing predicts a rating but its own text, and each user posts every text under three items."""
+    dice = random.Random(1)
+    said = {
+        1: "truly awful junk",
+        2: "rather poor stuff",
+        3: "just so so",
+        4: "quite good value",
+        5: "simply superb",
+    }
+    for user in range(2500):
+        items = dice.sample(range(150), 9)
+        for text in range(3):
+            rating = dice.randint(1, 5)
+            words = f"{said[rating]} , as I said on day {dice.randrange(10**6)}"
+            for item in items[3 * text : 3 * text + 3]:
+                yield {"user_id": f"u{user}", "item_id": f"i{item}", "rating": rating, "text": words}
+
+
+def settings_with(changes=None):
+    return resolve(override(Settings(), changes or {}))
+
+
+def started(folder, corpus, changes=None):
+    run = RunFolder(str(folder))
+    stages.start(run, settings_with(changes), corpus)
+    return run
+
+
+def train_here(folder, corpus, changes=None):
+    run = started(folder, corpus, changes)
+    stages.learn(run, corpus, CPU)
+    return stages.finish(run, corpus)
+
+
+def documents_of(texts, limit):
+    """The slack after each text holds a real word, which must never be read."""
+    tokens = np.ones((len(texts), limit), np.uint16)
+    for row, text in zip(tokens, texts, strict=True):
+        row[: len(text)] = text
+    return Documents(torch.from_numpy(tokens), torch.tensor([len(text) for text in texts], dtype=torch.int32))
+
+
+def reviews_of(users, items, lengths=None, ratings=None, splits=None):
+    """Review r consists of the token r + 1 (modulo 60,000), so that a document shows where it came from."""
+    count = len(users)
+    lengths = np.ones(count, np.int64) if lengths is None else np.asarray(lengths, np.int64)
+    texts = Texts(
+        np.repeat(np.arange(count) % 60_000 + 1, lengths).astype(np.uint16), np.cumsum([0, *lengths])
+    )
+    return Reviews(
+        np.asarray(users, np.int32),
+        np.asarray(items, np.int32),
+        np.asarray(np.zeros(count) if ratings is None else ratings, np.float32),
+        np.zeros(count, np.int64),
+        np.asarray(np.zeros(count) if splits is None else splits, np.uint8),
+        texts,
+        int(max(users)) + 1,
+        int(max(items)) + 1,
+    )
+
+
+def pairs_of(corpus, rows):
+    users, items = corpus.names("users"), corpus.names("items")
+    return pa.table(
+        {"user_id": users.take(corpus.reviews.user[rows]), "item_id": items.take(corpus.reviews.item[rows])}
+    )
