@@ -2,6 +2,7 @@ import ipaddress
 import math
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -205,3 +206,13 @@ def test_a_ray_started_by_the_caller_must_have_the_same_code(ray_cluster, tmp_pa
         RAY_ADDRESS=ray.get_runtime_context().gcs_address,
     )
     assert "UserError: Ray's workers cannot import this copy of transnets" in result.stderr
+
+
+@pytest.mark.parametrize(("scheme", "remedy"), [("", "check the address"), ("http://", "ray job submit")])
+def test_a_wrong_ray_address_is_refused_at_once(scheme, remedy):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"{scheme}127.0.0.1:{closed.getsockname()[1]}"
+        result = python("from transnets.jobs.session import start_ray; start_ray()", RAY_ADDRESS=address)
+    assert result.stderr.splitlines()[-1].startswith("transnets.errors.UserError")
+    assert remedy in result.stderr.splitlines()[-1]

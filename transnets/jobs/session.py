@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import re
+import socket
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -65,14 +66,23 @@ def _verbose() -> bool:
 def _join(options: dict[str, Any]) -> None:
     import ray
 
+    address = os.environ["RAY_ADDRESS"]
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     sent_with_job = _in_job_copy(str(PACKAGE)) or "py_modules" in job
-    try:
-        ray.init(runtime_env=None if sent_with_job else {"py_modules": [str(PACKAGE)]}, **options)
-    except ConnectionError as error:
+    if "://" in address:
         raise UserError(
-            f"cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: check the address and "
-            "the cluster's token (RAY_AUTH_TOKEN), or unset RAY_ADDRESS to run on this machine"
+            "RAY_ADDRESS is a URL, but a job must start on a node of its cluster: send it there with "
+            "`ray job submit`, or unset RAY_ADDRESS to run on this machine"
+        )
+    try:
+        host, _, port = address.rpartition(":")
+        if port.isdecimal():  # Ray would keep trying a dead address for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(runtime_env=None if sent_with_job else {"py_modules": [str(PACKAGE)]}, **options)
+    except (ConnectionError, TimeoutError, socket.gaierror) as error:
+        raise UserError(
+            f"cannot join the Ray cluster at RAY_ADDRESS={address}: check the address and the cluster's "
+            "token (RAY_AUTH_TOKEN), or unset RAY_ADDRESS to run on this machine"
         ) from error
 
 
