@@ -1,10 +1,20 @@
 """These tests run on a GPU if there is one. Otherwise Triton's interpreter runs the kernels on the CPU."""
 
+import numpy as np
 import pytest
 import torch
 
 from tests.gpu import tape
 from transnets.kernels import checks
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """At these sizes, threads only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture
@@ -20,6 +30,8 @@ def device(monkeypatch):
     triton = pytest.importorskip("triton", reason="needs Triton, which is built for Linux only")
     if torch.cuda.is_available():
         return torch.device("cuda", 0)
+    if triton.__version__.startswith("3.6") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("the interpreter of Triton 3.6 does not work with NumPy 2.4 or later")
     from triton.runtime.interpreter import InterpretedFunction
 
     def launch(kernel, *arguments, **options):
