@@ -18,6 +18,7 @@ class DataSettings(SourceSettings):
 
     Args:
         corpus: The folder of the prepared corpus, local or s3://.
+        name: Which of the paper's data sets this is, so that its figures are shown alongside.
         seed: Seeds the split and the word vectors.
         split: How rows are split 80:10:10. time puts validation after training, and test after both.
         core: Keep the largest set of rows in which every user and every item has this many.
@@ -27,6 +28,7 @@ class DataSettings(SourceSettings):
     """
 
     corpus: str | None = None
+    name: Literal["yelp17", "az-elec", "az-csj", "az-mov"] | None = None
     seed: int = 0
     split: Literal["random", "time"] = "random"
     core: int = 1
@@ -40,7 +42,7 @@ class ModelSettings:
     """The network.
 
     Args:
-        name: Which model to train.
+        name: transnet, transnet-ext, deepconn, deepconn-revab, mf, bias or mean.
         biases: Predict a correction to tuned user and item biases. The recipe decides if unset.
         filters: Convolution filters in each text encoder (m).
         window: Tokens that a filter spans (t).
@@ -50,6 +52,10 @@ class ModelSettings:
         dropout: The share of units dropped in training. The recipe decides if unset.
         document_tokens: Where a document is cut (T).
         id_spread: Id embeddings start uniform within this distance of zero. The recipe decides if unset.
+        joint_loss: Let every loss reach every parameter (the paper's section 2.6.1).
+        target_steps: Train the target network alone for this many steps, and then freeze it (2.6.2).
+        shared_encoder: Read the documents with the target network's encoder (2.6.3).
+        transform_dropout: Apply dropout before the distance to the target's encoding (2.6.4).
     """
 
     name: str = "transnet"
@@ -62,6 +68,10 @@ class ModelSettings:
     dropout: float | None = None
     document_tokens: int = 1000
     id_spread: float | None = None
+    joint_loss: bool = False
+    target_steps: int = 0
+    shared_encoder: bool = False
+    transform_dropout: bool = True
 
 
 @dataclass
@@ -73,7 +83,7 @@ class TrainSettings:
         device: Where to train. auto takes GPUs if the cluster has any.
         batch_size: Examples in a step, over all workers together.
         learning_rate: Adam's rate.
-        batch_scale: For many GPUs: multiplies the batch size by this, and the learning rate by its square root.
+        batch_scale: For many GPUs: multiplies the batch size by this, and the rate by its square root.
         loss: The loss on ratings. The recipe decides if unset.
         precision: fast finds each filter's maximum in 16 bits; exact uses float32 throughout.
         max_epochs: Stop after this many passes over the training split.
@@ -126,8 +136,15 @@ class Settings:
 
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "default": {"model.biases": True, "model.dropout": 0.5, "model.id_spread": 0.01, "train.loss": "squared"},
+    "default": {"model.biases": True, "model.dropout": 0.1, "model.id_spread": 0.01, "train.loss": "squared"},
     "paper": {"model.biases": False, "model.dropout": 0.5, "model.id_spread": 1.0, "train.loss": "absolute"},
+}
+
+# What these models are, whatever the recipe.
+MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
+    "mean": {"model.biases": False},
+    "bias": {"model.biases": True},
+    "mf": {"train.loss": "squared"},
 }
 
 # Token ids and a document's positions are held in 16 bits, which sets two of these limits.
@@ -146,6 +163,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "model.dropout": (0, 0.99),
     "model.document_tokens": (1, 32_000),
     "model.id_spread": (0, 100),
+    "model.target_steps": (0, math.inf),
     "train.batch_scale": (1, 1024),
     "train.workers": (1, math.inf),
     "train.batch_size": (1, 1_000_000),
@@ -191,4 +209,5 @@ def resolve(settings: Settings) -> Settings:
         if flat[name] is not None and not low <= flat[name] <= high:
             allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
             raise UserError(f"--{name} must be {allowed}, not {flat[name]}")
-    return override(settings, {k: v for k, v in RECIPES[settings.recipe].items() if flat[k] is None})
+    defaults = RECIPES[settings.recipe] | MODEL_DEFAULTS.get(settings.model.name, {})
+    return override(settings, {name: value for name, value in defaults.items() if flat[name] is None})

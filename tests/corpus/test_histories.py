@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from tests.toy import CPU, reviews_of
-from transnets.corpus.histories import Histories
+from transnets.corpus.histories import Histories, listed
 from transnets.corpus.reviews import Split
 
 
@@ -68,3 +69,18 @@ def test_an_unknown_owner_has_no_reviews_and_own_reviews_are_found_within_the_vi
     assert histories.counts("item", np.array([-1, 0, 1])).tolist() == [0, 1, 1]
     users, items = np.array([[0, 0, 1, 1, -1], [0, 1, 1, -1, 1]], np.int32)
     assert histories.own_review(users, items).tolist() == [0, -1, 2, -1, -1]
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.booleans()), min_size=1, max_size=30), st.randoms())
+def test_causal_documents_hold_just_the_earlier_training_reviews(rows, dice):
+    items, held_out = zip(*rows, strict=True)
+    times = np.array(dice.sample(range(-50, 50), len(rows)))
+    reviews = replace(reviews_of(range(len(rows)), items, splits=held_out), time=times)
+    training = reviews.rows(Split.TRAIN)
+    own, owners = torch.from_numpy(training), torch.from_numpy(reviews.item[training])
+    documents = Histories(reviews, training, 30, CPU, causal=True).of_examples(
+        "item", owners, own, own, own.int()
+    )
+    for row, document in zip(training, listed(documents), strict=True):
+        earlier = training[(reviews.item[training] == items[row]) & (times[training] < times[row])]
+        assert sorted(document) == (earlier + 1).tolist()

@@ -24,7 +24,9 @@ def test_paired_differences_agree_with_scipy():
     [([-0.2, -0.1], "The text helped"), ([-0.2, 0.01], "not measurably"), ([0.1, 0.2], "did not help")],
 )
 def test_the_verdict_follows_the_interval(interval, words):
-    assert words in verdict({"interval": interval, "difference": np.mean(interval)}, 1.0, uses_ids=False)
+    assert words in verdict(
+        {"interval": interval, "difference": np.mean(interval), "mse": 1.0}, reads_text=True, uses_ids=False
+    )
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])

@@ -78,7 +78,9 @@ def test_a_prediction_does_not_depend_on_the_other_pairs(run):
 
 def test_a_pairs_own_review_and_rating_do_not_reach_its_prediction(corpus, tmp_path):
     train_here(tmp_path, corpus, {"train.max_steps": 5})
-    (tmp_path / "model" / "model.json").write_text('{"trust": 20}')  # so that the text has a large say
+    (tmp_path / "model" / "model.json").write_text(
+        '{"trust": 20, "centre": 0}'
+    )  # so that the text has a large say
     reviews, arrays = corpus.reviews, tmp_path / "model" / "corpus" / "arrays"
     own = reviews.rows(Split.TEST)[0]
     sibling = next(row for row in np.flatnonzero(reviews.user == reviews.user[own]) if row != own)

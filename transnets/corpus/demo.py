@@ -38,7 +38,8 @@ ASIDES = (
 
 def demo_reviews() -> Iterator[dict[str, Any]]:
     dice = random.Random(0)
-    restaurants = [(dice.choice(KINDS), dice.gauss(0, 0.4)) for _ in range(RESTAURANTS)]
+    kinds = dice.choices(KINDS, (5, 3, 2, 1), k=RESTAURANTS)
+    restaurants = [(kind, dice.gauss(0, 0.4)) for kind in kinds]
     for diner in range(DINERS):
         (loved, hated), generosity = dice.sample(KINDS, 2), dice.gauss(0, 0.3)
         for restaurant in dice.sample(range(RESTAURANTS), VISITS):

@@ -24,16 +24,29 @@ class Histories:
     """Each user's and each item's reviews among `rows`. No other review can reach a document.
 
     Documents are joined on `home`: on a GPU that has room for the reviews, and else on the host.
+    If `causal`, a training example's documents hold no review that was written after it.
     """
 
     def __init__(
-        self, reviews: Reviews, rows: np.ndarray, limit: int, device: torch.device, agree: Agree = alone
+        self,
+        reviews: Reviews,
+        rows: np.ndarray,
+        limit: int,
+        device: torch.device,
+        agree: Agree = alone,
+        causal: bool = False,
     ) -> None:
         self.reviews, self.rows, self.limit, self.device = reviews, rows, limit, device
+        self._causal = causal
+        if causal:
+            rows = rows[np.argsort(reviews.time[rows], kind="stable")]
         self._groups = {
             "user": _group(reviews.user[rows], rows, reviews.users),
             "item": _group(reviews.item[rows], rows, reviews.items),
         }
+        if causal:
+            for side, group in list(self._groups.items()):
+                self._groups[f"{side}'s past"] = _pasts(*group, len(reviews.user))
         on_host = self._shelve(torch.device("cpu"))
         self.home, self._shelves = torch.device("cpu"), on_host
         self._join: Join = join
@@ -43,6 +56,14 @@ class Histories:
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
         """See `join`. The arguments are on the host or on `home`, and the result is on `device`."""
         return self.join(self._shelves[side], owners, without, keys)
+
+    def of_examples(
+        self, side: Side, owners: Tensor, rows: Tensor, without: Tensor, keys: Tensor
+    ) -> Documents:
+        """As `documents`, for the training examples `rows`."""
+        if self._causal:
+            return self.join(self._shelves[f"{side}'s past"], 2 * rows.int(), without, keys)
+        return self.documents(side, owners, without, keys)
 
     def join(self, shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
         """As `documents`, from any shelf on `home`."""
@@ -71,7 +92,8 @@ class Histories:
         from transnets.kernels.gpu_join import gpu_join  # torch brings Triton only in its GPU builds
 
         on_host = self._shelves
-        size = sum(tensor.nbytes for tensor in (*on_host["user"], *on_host["item"][2:]))
+        groups = [array for group in self._groups.values() for array in group]
+        size = sum(array.nbytes for array in (self.reviews.texts.tokens, self.reviews.texts.offsets, *groups))
         if size > MEMORY_SHARE * (free := torch.cuda.mem_get_info(self.device)[0]):
             raise MemoryError(
                 f"the reviews take {size / 2**30:.1f} GiB, and the GPU has {free / 2**30:.1f} free"
@@ -100,6 +122,14 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 def listed(documents: Documents) -> list[list[int]]:
     tokens, lengths = (tensor.cpu().numpy() for tensor in documents)
     return [row[:length].tolist() for row, length in zip(tokens, lengths, strict=True)]
+
+
+def _pasts(starts: np.ndarray, members: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """From groups in time order, those in which the owner 2r has review r and all before it in its group."""
+    bounds = np.zeros((count, 2), np.int64)
+    bounds[members, 0] = np.repeat(starts[:-1], np.diff(starts))
+    bounds[members, 1] = np.arange(len(members)) + 1
+    return bounds.ravel(), members
 
 
 @njit(cache=True, nogil=True)

@@ -1,4 +1,4 @@
-"""Score a trained model once on the test split, beside the baselines."""
+"""A trained model's errors on held-out reviews, beside the baselines'."""
 
 from typing import Any
 
@@ -10,27 +10,21 @@ from transnets.evaluation.scorer import Scorer
 from transnets.models.biases import Biases
 
 
-def assess(scorer: Scorer, biases: Biases) -> dict[str, Any]:
-    """Set the scorer's trust on the validation split, and return the report's figures for both held-out splits."""
+def calibrate(scorer: Scorer) -> np.ndarray:
+    """Set the scorer's trust on the validation split, and return its predictions there."""
     reviews = scorer.histories.reviews
-    figures = {}
-    for split in (Split.VALIDATION, Split.TEST):
-        rows = reviews.rows(split)
-        users, items, ratings = reviews.user[rows], reviews.item[rows], reviews.rating[rows]
-        if split == Split.VALIDATION:
-            predictions = scorer.calibrate(rows, scorer.network(users, items, np.full(len(rows), -1)).numpy())
-        else:
-            predictions = scorer.predict(users, items)
-        others = {
-            "mean": np.full(len(rows), biases.mean),
-            "biases": biases.predict(users, items).clip(*scorer.scale),
-        }
-        baselines = {
-            k: errors(other, ratings) | paired(predictions, other, ratings) for k, other in others.items()
-        }
-        figures[split.name.lower()] = {
-            "rows": len(rows),
-            **errors(predictions, ratings),
-            "baselines": baselines,
-        }
-    return figures
+    rows = reviews.rows(Split.VALIDATION)
+    network = scorer.network(reviews.user[rows], reviews.item[rows], np.full(len(rows), -1))
+    return scorer.calibrate(rows, network.numpy())
+
+
+def assess(scorer: Scorer, biases: Biases, split: Split, predictions: np.ndarray) -> dict[str, Any]:
+    """The report's figures for the predictions of one split."""
+    reviews = scorer.histories.reviews
+    rows = reviews.rows(split)
+    ratings, biased = reviews.rating[rows], biases.predict(reviews.user[rows], reviews.item[rows])
+    others = {"mean": np.full(len(rows), biases.mean), "biases": biased.clip(*scorer.scale)}
+    baselines = {
+        name: errors(other, ratings) | paired(predictions, other, ratings) for name, other in others.items()
+    }
+    return {"rows": len(rows), **errors(predictions, ratings), "baselines": baselines}

@@ -5,16 +5,18 @@ from typing import Any
 BASELINES = {"biases": "tuned biases", "mean": "global mean"}
 
 
-def verdict(against_biases: dict[str, Any], biases_mse: float, uses_ids: bool) -> str:
+def verdict(against_biases: dict[str, Any], reads_text: bool, uses_ids: bool) -> str:
     """One sentence on whether the text helped, judged by the paired interval."""
+    if not reads_text:
+        return "This model reads no text."
     low, high = against_biases["interval"]
-    change = f"{abs(against_biases['difference']) / (biases_mse or 1):.2%}"
+    change = f"{abs(against_biases['difference']) / (against_biases['mse'] or 1):.2%}"
     if high < 0:
         what = "The text and the id embeddings together" if uses_ids else "The text"
-        return f"{what} helped: test MSE is {change} below that of user and item biases, which read no text."
+        return f"{what} helped: test MSE is {change} below that of the biases, which read no text."
     if low > 0:
-        return f"The text did not help: test MSE is {change} above that of user and item biases, which read none."
-    return "The text did not measurably help: the model is level with user and item biases, which read none."
+        return f"The text did not help: test MSE is {change} above that of the biases, which read no text."
+    return "The text did not measurably help: the model is level with the biases, which read no text."
 
 
 def describe(report: dict[str, Any]) -> str:

@@ -16,7 +16,7 @@ PAIRS = 8192  # rated in one call
 
 @dataclass
 class Scorer:
-    """A prediction is `biases + trust × network`, or the network's alone where there are no `biases`."""
+    """A prediction is `biases + trust × (network − centre)`; without `biases`, just `network`."""
 
     model: Model
     histories: Histories
@@ -24,10 +24,14 @@ class Scorer:
     scale: tuple[float, float]
     seed: int
     trust: float = 1.0
+    centre: float = 0.0
 
-    def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """`users` and `items` are int32, with -1 for the unknown. A pair's own review and rating are left out."""
-        own = self.histories.own_review(users, items)
+    def predict(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
+        """`users` and `items` are int32, with -1 for the unknown.
+
+        The review and the rating of the row `own` are left out. Unless given, that is the pair's own.
+        """
+        own = self.histories.own_review(users, items) if own is None else own
         return self._combine(self._base(users, items, own), self.network(users, items, own).cpu().numpy())
 
     @torch.no_grad()
@@ -47,25 +51,26 @@ class Scorer:
         return output
 
     def calibrate(self, rows: np.ndarray, network: np.ndarray) -> np.ndarray:
-        """Set `trust` on held-out `rows`, given the network's output for them, and return their predictions.
+        """Set `trust` and `centre` from the network's output for held-out `rows`, and predict those.
 
         Trust is the least-squares weight of the network's term, from 0 to 1. At 0 the prediction is the
-        biases', so the model is never worse than they are on these rows.
+        biases', so the model is never worse than they are on these rows. The term is centred first: a
+        mere shift towards these rows' mean rating would pass for a gain from the text.
         """
         reviews = self.histories.reviews
         ratings, network = reviews.rating[rows], network.astype(np.float64)
         base = self._base(reviews.user[rows], reviews.item[rows], np.full(len(rows), -1))
         if self.biases is not None:
-            self.trust = float(
-                np.clip(np.sum((ratings - base) * network) / (np.sum(network**2) + 1e-30), 0, 1)
-            )
+            self.centre = float(network.mean())
+            term = network - self.centre
+            self.trust = float(np.clip(np.sum((ratings - base) * term) / (np.sum(term**2) + 1e-30), 0, 1))
             clipped = np.sum((self._combine(base, network) - ratings) ** 2)
             if clipped >= np.sum((base.clip(*self.scale) - ratings) ** 2):
                 self.trust = 0.0
         return self._combine(base, network)
 
     def _combine(self, base: np.ndarray, network: np.ndarray) -> np.ndarray:
-        return (base + self.trust * network).clip(*self.scale)
+        return (base + self.trust * (network - self.centre)).clip(*self.scale)
 
     def _base(self, users: np.ndarray, items: np.ndarray, own: np.ndarray) -> np.ndarray:
         if self.biases is None:
@@ -82,10 +87,9 @@ class Scorer:
         _, first, places = np.unique(names, return_index=True, return_inverse=True)
         distinct, without = torch.from_numpy(owners[first]), torch.from_numpy(own[first])
         keys = distinct ^ int(np.random.default_rng([self.seed, side == "item"]).integers(2**31))
-        encoder = self.model.user_encoder if side == "user" else self.model.item_encoder
         count = DOCUMENT_TOKENS // self.histories.limit
         codes = [
-            encoder(self.histories.documents(side, *part))
+            self.model.encode(side, self.histories.documents(side, *part))
             for part in zip(distinct.split(count), without.split(count), keys.split(count), strict=True)
         ]
         return torch.cat(codes), torch.from_numpy(places).to(self.histories.device)

@@ -19,7 +19,7 @@ VIEWS = {"all": tuple(Split), "train": (Split.TRAIN,)}
 
 
 class Recommender:
-    """A finished run. The view `all` knows every review of its corpus; `train` is what the report measured."""
+    """A finished run. The view `all` knows all its reviews; `train` is what the report measured."""
 
     def __init__(self, run: str, view: View = "all") -> None:
         folder = RunFolder(run)
@@ -33,7 +33,8 @@ class Recommender:
         corpus = Corpus(f"{model}/corpus")
         rows = corpus.reviews.rows(*VIEWS[view])
         self._scorer, _ = open_scorer(folder, corpus, f"{model}/weights.safetensors", rows)
-        self._scorer.trust = storage.read_json(f"{model}/model.json")["trust"]
+        blend = storage.read_json(f"{model}/model.json")
+        self._scorer.trust, self._scorer.centre = blend["trust"], blend["centre"]
         self._users, self._items = corpus.names("users"), corpus.names("items")
 
     def predict(self, pairs: Any) -> pa.Table:

@@ -2,7 +2,7 @@
 
 weights.safetensors   the best checkpoint's weights
 corpus/               ids, word vectors, ratings and tokens: the corpus without its shards
-model.json            the trust in the network's term; written last
+model.json            the weight and the centre of the network's term; written last
 """
 
 import numpy as np
@@ -31,7 +31,7 @@ def open_scorer(run: RunFolder, corpus: Corpus, weights: str, rows: np.ndarray) 
     ), biases
 
 
-def save_model(run: RunFolder, corpus: Corpus, weights: str, trust: float) -> None:
+def save_model(run: RunFolder, corpus: Corpus, weights: str, scorer: Scorer) -> None:
     storage.copy(weights, f"{run.url}/model/weights.safetensors")
     corpus.copy_for_prediction(f"{run.url}/model/corpus")
-    storage.write_json(f"{run.url}/model/model.json", {"trust": trust})
+    storage.write_json(f"{run.url}/model/model.json", {"trust": scorer.trust, "centre": scorer.centre})

@@ -78,11 +78,9 @@ class IdEmbedding(nn.Module):
 
     table: Tensor
 
-    def __init__(self, ids: int, settings: ModelSettings) -> None:
+    def __init__(self, ids: int, width: int, spread: float) -> None:
         super().__init__()
-        assert settings.id_spread is not None
-        spread = settings.id_spread
-        self.register_buffer("table", torch.empty(ids + 1, settings.latent).uniform_(-spread, spread))
+        self.register_buffer("table", torch.empty(ids + 1, width).uniform_(-spread, spread))
         self.looked_up: tuple[Tensor, Tensor] | None = None
 
     def forward(self, ids: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from transnets.corpus.histories import Side
 from transnets.kernels.documents import Documents
 from transnets.models.layers import Dropout
 
@@ -26,8 +27,7 @@ class Batch(NamedTuple):
 class Model(nn.Module, ABC):
     """Scoring encodes each user's and each item's document once, and then rates pairs from those codes."""
 
-    user_encoder: nn.Module
-    item_encoder: nn.Module
+    trains_on_own_review = False  # whether a training example's documents hold the review that it predicts
 
     @abstractmethod
     def forward(self, batch: Batch, loss: Loss, drop: Dropout) -> dict[str, Tensor]:
@@ -36,3 +36,11 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
         """Predict without dropout."""
+
+    def encode(self, side: Side, documents: Documents) -> Tensor:
+        """[documents, any width]. A model that reads no text has codes of no width."""
+        return documents.lengths.new_empty(len(documents.lengths), 0)
+
+    def frozen(self, step: int) -> list[nn.Module]:
+        """The parts that this step leaves as they are."""
+        return []

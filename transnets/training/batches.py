@@ -17,11 +17,16 @@ JOINED_TOKENS = 2**24  # of each kind of document at once on a GPU: 32 MiB, or 3
 
 
 def batches(
-    tables: Iterable[pa.Table], size: int, histories: Histories, base: np.ndarray | None
+    tables: Iterable[pa.Table],
+    size: int,
+    histories: Histories,
+    base: np.ndarray | None,
+    own_review: bool = False,
 ) -> Iterator[Batch]:
     """Cut tables from `Order.read`, each a whole number of batches, into batches of `size`.
 
     `base` holds, for every row of the corpus, the part of its rating that the model need not predict.
+    An example's documents leave its own review out, unless `own_review`.
     """
     # On a GPU, one launch joins the documents of many steps. On a CPU, one step's stay in the cache.
     steps = max(1, JOINED_TOKENS // (size * histories.limit)) if runs_triton(histories.home) else 1
@@ -38,13 +43,14 @@ def batches(
         for start in range(0, len(table), steps * size):
             part = slice(start, start + steps * size)
             own = reviews.members[part]
+            without = none[: len(own)] if own_review else row[part]
             joined = Batch(
                 users[part],
                 items[part],
                 ratings[part],
                 histories.join(reviews, own, none[: len(own)], key[part]),
-                histories.documents("user", user[part], row[part], key[part]),
-                histories.documents("item", item[part], row[part], ~key[part]),
+                histories.of_examples("user", user[part], row[part], without, key[part]),
+                histories.of_examples("item", item[part], row[part], without, ~key[part]),
             )
             yield from _split(joined, size) if steps > 1 else [joined]
 

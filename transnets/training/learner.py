@@ -35,6 +35,7 @@ class Learner:
     ) -> None:
         self.team = Team.current()
         self.order = training_order(settings, corpus)
+        self.idle_steps = settings.model.target_steps  # in which the predictor cannot yet improve
         self._reviews = reviews = corpus.reviews
         self._validation = reviews.rows(Split.VALIDATION)
 
@@ -44,7 +45,12 @@ class Learner:
 
         rows = reviews.rows(Split.TRAIN)
         self._histories = Histories(
-            reviews, rows, settings.model.document_tokens, device, agreement(self.team, device)
+            reviews,
+            rows,
+            settings.model.document_tokens,
+            device,
+            agreement(self.team, device),
+            causal=corpus.manifest.settings["split"] == "time",
         )
         self._biases = Biases(reviews, rows, shrinkage)
         start = self._biases if settings.model.biases else None
@@ -54,12 +60,11 @@ class Learner:
 
     def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Batch]:
         lanes = self.team.share(self.order.batch_size)
-        return batches(
-            stream(self.order, start, stop, lanes), lanes.stop - lanes.start, self._histories, self._base
-        )
+        tables, size = stream(self.order, start, stop, lanes), lanes.stop - lanes.start
+        return batches(tables, size, self._histories, self._base, self.model.trains_on_own_review)
 
     def validate(self) -> float:
-        """The MSE of the validation split. Each row is scored by exactly one worker, and all get the result."""
+        """The validation MSE. Each row is scored by exactly one worker, and all get the result."""
         rows = self._validation[self.team.share(len(self._validation))]
         part = self._scorer.network(
             self._reviews.user[rows], self._reviews.item[rows], np.full(len(rows), -1)

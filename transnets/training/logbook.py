@@ -15,7 +15,7 @@ ROTATE_BYTES = 4 << 20  # a file is uploaded whole each time, so it must not gro
 
 
 class Logbook:
-    """Everything is written on this machine, and a thread copies it to the run, so that training never waits."""
+    """Writes on this machine, while a thread copies to the run, so that training never waits."""
 
     def __init__(self, run: str, step: int, baselines: dict[str, float]) -> None:
         self._run, self._baselines = run, baselines

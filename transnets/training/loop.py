@@ -37,8 +37,6 @@ class Loop:
             learner.update.load_state_dict(self._checkpoints.load(self.state.step, "optimiser"))
 
     def run(self, stream: Stream = read_in_process) -> State:
-        if self.state.finished:
-            return self.state
         batches = self._learner.batches(self.state.step, self._last_step, stream)
         if not self._learner.team.leader:
             return self._train(batches)
@@ -105,8 +103,9 @@ class Loop:
 
     def _patience_is_spent(self) -> bool:
         state = self.state
-        since_best = sum(validation["step"] > state.best_step for validation in state.validations)
-        waited = since_best >= self._settings.patience and state.step - state.best_step >= GRACE_STEPS
+        since = max(state.best_step, self._learner.idle_steps)
+        failures = sum(validation["step"] > since for validation in state.validations)
+        waited = failures >= self._settings.patience and state.step - since >= GRACE_STEPS
         return waited and self._settings.max_steps is None
 
     def _save(self) -> None:

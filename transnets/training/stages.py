@@ -1,19 +1,26 @@
 """The three stages of a run. Only the middle one runs on every worker, and none needs Ray."""
 
+from contextlib import closing
 from typing import Any
 
+import numpy as np
 import torch
 
 from transnets import storage
 from transnets.config import Settings, override
+from transnets.corpus.histories import Histories
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
-from transnets.evaluation.assess import assess
+from transnets.evaluation.assess import assess, calibrate
 from transnets.evaluation.report import verdict
+from transnets.evaluation.scorer import Scorer
 from transnets.inference.saved import open_scorer, save_model
+from transnets.kernels.pool import Pool
 from transnets.models.biases import Shrinkage, tune_shrinkage
-from transnets.models.layers import IdEmbedding
+from transnets.models.catalogue import build_model, find_model
+from transnets.models.layers import IdEmbedding, TextEncoder
+from transnets.models.ratings import Constant
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
 from transnets.training.learner import Learner, Stream, read_in_process
@@ -26,10 +33,11 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
     """Record a new run, with the data settings that its corpus really has."""
     require_trainable(corpus)
     if not run.started():
-        settings = override(
-            settings, {f"data.{name}": value for name, value in corpus.manifest.settings.items()}
-        )
-        run.start(settings, corpus, tune_shrinkage(corpus.reviews, corpus.scale))
+        data = {f"data.{name}": value for name, value in corpus.manifest.settings.items()}
+        run.start(override(settings, data), corpus, tune_shrinkage(corpus.reviews, corpus.scale))
+    if find_model(settings.model.name) is Constant:  # there is nothing to learn, so no worker need start
+        model = build_model(settings, Pool(torch.from_numpy(corpus.vectors), exact=True), corpus.reviews)
+        Checkpoints(run.url).save(State(finished=True), model.state_dict(), {})
 
 
 def require_trainable(corpus: Corpus) -> None:
@@ -42,9 +50,12 @@ def require_trainable(corpus: Corpus) -> None:
 
 
 def learn(run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream = read_in_process) -> State:
+    if (state := Checkpoints(run.url).latest()) and state.finished:
+        return state
     settings = run.settings()
     learner = Learner(settings, corpus, Shrinkage(*run.record()["shrinkage"]), device)
-    return Loop(learner, settings.train, run.url).run(stream)
+    with closing(learner.update):
+        return Loop(learner, settings.train, run.url).run(stream)
 
 
 def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
@@ -52,16 +63,14 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
 
     One process does this, with the scorer that prediction uses, so the worker count cannot touch a figure.
     """
-    settings, checkpoints = run.settings(), Checkpoints(run.url)
-    state = checkpoints.latest()
+    settings, state, weights = run.settings(), Checkpoints(run.url).latest(), _best_weights(run)
     assert state is not None
-    weights = checkpoints.file(state.best_step, "weights")
     scorer, biases = open_scorer(run, corpus, weights, corpus.reviews.rows(Split.TRAIN))
-    figures = assess(scorer, biases)
-    save_model(run, corpus, weights, scorer.trust)
+    validation = assess(scorer, biases, Split.VALIDATION, calibrate(scorer))
+    test = assess(scorer, biases, Split.TEST, _predict_test(scorer))
+    save_model(run, corpus, weights, scorer)
 
-    against = figures["test"]["baselines"]["biases"]
-    uses_ids = any(isinstance(module, IdEmbedding) for module in scorer.model.modules())
+    parts = {type(module) for module in scorer.model.modules()}
     report = {
         "model": settings.model.name,
         "recipe": settings.recipe,
@@ -69,11 +78,38 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "steps": state.step,
         "best_step": state.best_step,
         "resumed_from_step": state.resumed_from_step,
-        "examples_per_second": state.timed_examples / state.timed_seconds,
+        "examples_per_second": state.timed_examples / state.timed_seconds if state.step else 0.0,
         "trust": scorer.trust,
         "shrinkage": biases.shrinkage._asdict(),
-        **figures,
-        "verdict": verdict(against, against["mse"], uses_ids),
+        "validation": validation,
+        "test": test,
+        "verdict": verdict(test["baselines"]["biases"], TextEncoder in parts, IdEmbedding in parts),
     }
     storage.write_json(f"{run.url}/report.json", report)
     return report
+
+
+def test_predictions(run: RunFolder, corpus: Corpus, with_test_reviews: bool = False) -> np.ndarray:
+    """The best checkpoint's prediction for each test row.
+
+    `with_test_reviews` lets the documents hold the very reviews that are predicted. It leaks on purpose.
+    """
+    scorer, _ = open_scorer(run, corpus, _best_weights(run), corpus.reviews.rows(Split.TRAIN))
+    calibrate(scorer)
+    if with_test_reviews:
+        known, histories = corpus.reviews.rows(Split.TRAIN, Split.TEST), scorer.histories
+        scorer.histories = Histories(corpus.reviews, known, histories.limit, histories.device)
+    return _predict_test(scorer)
+
+
+def _predict_test(scorer: Scorer) -> np.ndarray:
+    reviews = scorer.histories.reviews
+    rows = reviews.rows(Split.TEST)
+    return scorer.predict(reviews.user[rows], reviews.item[rows], own=np.full(len(rows), -1))
+
+
+def _best_weights(run: RunFolder) -> str:
+    checkpoints = Checkpoints(run.url)
+    state = checkpoints.latest()
+    assert state is not None
+    return checkpoints.file(state.best_step, "weights")

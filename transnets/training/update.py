@@ -49,6 +49,8 @@ class Update:
         for module in model.modules():
             if isinstance(module, TextEncoder):
                 module.pool.check(module.filters.shape, agree)
+        self._frozen: list[nn.Module] = []
+        graph = graph and not model.frozen(0)  # a graph could not change what it updates
         self.capture = Capture(device, agree) if graph and device.type in GRAPH_DEVICES else None
 
         rate = settings.train.learning_rate * settings.train.batch_scale**0.5
@@ -90,12 +92,15 @@ class Update:
 
     def draw(self, step: int) -> None:
         self._drop.draw(step)
+        self._frozen = self.model.frozen(step)
 
     def run(self, batch: Batch) -> dict[str, Tensor]:
         self._adam.zero_grad()
         losses = self._network(batch, self._loss, self._drop)
         # The losses are sums over the batch, and DDP takes a mean over the workers.
         (torch.stack(list(losses.values())).sum() * self._team.size).backward()
+        for part in self._frozen:
+            part.zero_grad()  # Adam passes over a parameter that has no gradient
         self._adam.step()
         self._update_rows()
         return {name: loss.detach() for name, loss in losses.items()}
@@ -113,7 +118,8 @@ class Update:
             parts.append(torch.cat([ids[:, None], gradients.view(torch.int32)], dim=1))
         whole = self._team.gather(torch.stack(parts, dim=1), self._batch_size)  # [batch, tables, 1 + n]
         for adam, message in zip(self._row_adams.values(), whole.unbind(dim=1), strict=True):
-            adam.step(message[:, 0].long(), message[:, 1:].view(torch.float32))
+            if adam.embedding not in self._frozen:
+                adam.step(message[:, 0].long(), message[:, 1:].view(torch.float32))
 
     def tensors(self) -> dict[str, Tensor]:
         return self.model.state_dict() | self.state_dict()
@@ -130,7 +136,8 @@ class Update:
         for key, tensor in tensors.items():
             name, part = key.split("/")
             states.setdefault(name, {})[part] = tensor
-        numbered = {index: states[name] for index, (name, _) in enumerate(self.model.named_parameters())}
+        names = [name for name, _ in self.model.named_parameters()]
+        numbered = {index: states[name] for index, name in enumerate(names) if name in states}
         self._adam.load_state_dict(self._adam.state_dict() | {"state": numbered})
         for name, adam in self._row_adams.items():
             for part, tensor in adam.state.items():

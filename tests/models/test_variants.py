@@ -1,0 +1,133 @@
+"""The baselines, and the four designs that the paper rejects."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.toy import CPU, corpus_of, noise_reviews, settings_with, started, train_here
+from transnets.corpus.reviews import Split
+from transnets.models.biases import Shrinkage
+from transnets.models.layers import no_dropout
+from transnets.training import stages
+from transnets.training.learner import Learner
+from transnets.training.update import LOSSES
+
+SMALL = {"recipe": "paper", "train.batch_size": 40}
+TARGET = {"target_encoder", "target_machine"}
+
+
+def learner_of(corpus, changes):
+    return Learner(settings_with(SMALL | changes), corpus, Shrinkage(3, 3), CPU)
+
+
+def reach(corpus, changes):
+    """For each loss, the parts of the model that its gradient reaches."""
+    learner = learner_of(corpus, changes)
+    losses = learner.model(next(learner.batches(0, 1)), LOSSES["absolute"], no_dropout)
+    names, weights = zip(*learner.model.named_parameters(), strict=True)
+
+    def parts(loss):
+        gradients = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
+        return {name.split(".")[0] for name, value in zip(names, gradients, strict=True) if value is not None}
+
+    return {name: parts(loss) for name, loss in losses.items()}
+
+
+def test_each_loss_has_its_own_parameters_unless_the_loss_is_joint(corpus):
+    source = {"user_encoder", "item_encoder", "transform"}
+    assert reach(corpus, {}) == {"target": TARGET, "transform": source, "source": {"source_machine"}}
+    joint = {
+        "target": TARGET,
+        "transform": source | {"target_encoder"},
+        "source": source | {"source_machine"},
+    }
+    assert reach(corpus, {"model.joint_loss": True}) == joint
+
+
+def test_a_shared_encoder_is_the_targets_and_learns_from_its_loss_alone(corpus):
+    changes = {"model.shared_encoder": True}
+    assert reach(corpus, changes) == {
+        "target": TARGET,
+        "transform": {"transform"},
+        "source": {"source_machine"},
+    }
+    learner = learner_of(corpus, changes)
+    documents = next(learner.batches(0, 1)).item_document
+    assert torch.equal(learner.model.encode("item", documents), learner.model.target_encoder(documents))
+
+
+def test_without_transform_dropout_only_the_other_losses_are_dropped_out(corpus):
+    for setting in (True, False):
+        learner = learner_of(corpus, {"model.transform_dropout": setting})
+        batch = next(learner.batches(0, 1))
+        kept, dropped = (
+            learner.model(batch, LOSSES["absolute"], drop) for drop in (no_dropout, torch.zeros_like)
+        )
+        assert {name for name in kept if kept[name] == dropped[name]} == (set() if setting else {"transform"})
+
+
+def test_a_target_trained_first_is_then_frozen_even_across_a_restart(corpus):
+    changes = {"model.target_steps": 2, "model.name": "transnet-ext"}
+    learner, moved = learner_of(corpus, changes), []
+    for step in range(4):
+        before = {name: tensor.clone() for name, tensor in learner.model.state_dict().items()}
+        learner.update(next(learner.batches(step, step + 1)), step)
+        after = learner.model.state_dict()
+        moved.append({name.split(".")[0] for name in before if not torch.equal(before[name], after[name])})
+        learner.update.load_state_dict(learner.update.state_dict())
+    rest = {name for name, _ in learner.model.named_children()} - TARGET
+    assert moved == [TARGET, TARGET, rest, rest]
+
+
+def test_only_deepconn_trains_with_the_pairs_own_review(corpus):
+    batches = (
+        next(learner_of(corpus, {"model.name": n}).batches(0, 1)) for n in ("deepconn", "deepconn-revab")
+    )
+    published, left_out = batches
+    for side in ("user_document", "item_document"):
+        extra = getattr(published, side).lengths - getattr(left_out, side).lengths
+        assert torch.equal(extra, published.review.lengths)
+
+
+def test_deepconn_looks_far_better_once_it_is_handed_the_test_reviews(tmp_path):
+    corpus = corpus_of(tmp_path, noise_reviews())
+    changes = {
+        "model.name": "deepconn",
+        "train.batch_size": 100,
+        "model.document_tokens": 40,
+        "model.dropout": 0,
+    }
+    run = started(tmp_path / "run", corpus, changes | {"train.max_steps": 200, "model.biases": False})
+    stages.learn(run, corpus, CPU)
+    ratings = corpus.reviews.rating[corpus.reviews.rows(Split.TEST)]
+    fair, leaky = (
+        np.mean((stages.test_predictions(run, corpus, leak) - ratings) ** 2) for leak in (False, True)
+    )
+    assert fair == pytest.approx(stages.finish(run, corpus)["test"]["mse"])
+    assert leaky < 0.8 * ratings.var() < fair
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize(("name", "baseline"), [("mean", "mean"), ("bias", "biases")])
+def test_mean_and_bias_are_the_reports_baselines(corpus, tmp_path, recipe, name, baseline):
+    report = train_here(tmp_path, corpus, {"model.name": name, "recipe": recipe})
+    assert report["steps"] == 0
+    assert report["test"]["mse"] == pytest.approx(report["test"]["baselines"][baseline]["mse"])
+
+
+def test_matrix_factorisation_finds_what_biases_cannot(tmp_path):
+    signs = np.random.default_rng(0).choice([-1, 1], (2, 50))
+    rows = [
+        {
+            "user_id": f"u{u}",
+            "item_id": f"i{i}",
+            "rating": int(3 + signs[0, u] * signs[1, i]),
+            "text": f"{u} {i}",
+        }
+        for u, i in np.ndindex(50, 50)
+    ]
+    changes = {"model.name": "mf", "train.max_steps": 200, "model.document_tokens": 3}
+    test = train_here(
+        tmp_path / "run", corpus_of(tmp_path, rows), SMALL | changes | {"train.batch_size": 500}
+    )["test"]
+    assert test["mse"] < 0.2 * test["baselines"]["biases"]["mse"]
