@@ -55,7 +55,7 @@ def test_sixteen_bits_differ_only_where_windows_all_but_tie():
     scores, gradient = with_gradient(Pool(vectors, exact=False)(documents, weight), weight)
     expected, expected_gradient = with_gradient(one_by_one(documents, vectors, weight), weight)
     torch.testing.assert_close(scores, expected, atol=3e-4, rtol=0)
-    matching = torch.isclose(gradient, expected_gradient, atol=1e-4).flatten(1).all(dim=1)
+    matching = torch.isclose(gradient, expected_gradient, atol=1e-3).flatten(1).all(dim=1)
     assert matching.float().mean() > 0.9  # filters that won the same window in all of the 49 documents
 
 

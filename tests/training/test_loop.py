@@ -62,7 +62,7 @@ def test_training_stops_early_unless_the_steps_are_given(corpus, tmp_path, monke
     monkeypatch.setattr("transnets.training.loop.GRACE_STEPS", 0)
     changes = QUICK | {"train.validate_every": 2, "train.patience": 2, "model.name": "transnet-ext"}
     early = train_here(tmp_path / "early", corpus, changes)
-    assert 0 < early["steps"] - early["best_step"] <= 4
+    assert early["best_step"] <= early["steps"] < 200  # of the 3,200 that its epochs allow
     longer = early["steps"] + 5
     assert train_here(tmp_path / "exact", corpus, changes | {"train.max_steps": longer})["steps"] == longer
 

@@ -15,13 +15,13 @@ from numba import njit, prange
 from torch import Tensor
 
 from transnets.kernels.documents import Documents
-from transnets.kernels.lanes import add, add_product, load, prefetch, spread, store, where_greater
+from transnets.kernels.lanes import add, add_product, as_floats, load, prefetch, spread, store, where_greater
 
 TILE = 112  # filters held in registers at once; the paper's 100 fit
 SPAN = 64  # elements of a word vector held in registers at once
+PAIRS = SPAN // 2  # the same, in fixed point
 WORD_BLOCK = 48  # words multiplied while one tap's weights stay in the first-level cache
-DOCUMENT_BLOCK = 32  # documents whose words stay in cache while every filter's gradient is gathered
-LOOKAHEAD = 16  # tokens between asking for a table row and reading it
+LOOKAHEAD = 16  # words between asking for a row of memory and reading it
 
 # Word vectors, and a filter's taps together, are scaled to this length. By Cauchy-Schwarz no score then
 # exceeds 0.96 × 2³⁰, so without its lowest 15 bits it fits an int16, with room for rounding.
@@ -61,10 +61,11 @@ class CpuKernel:
     def backward(
         self, documents: Documents, positions: Tensor, upstream: Tensor, window: int, exact: bool
     ) -> Tensor:
-        gradient = torch.zeros(positions.shape[1], window, self._floats.shape[1])
+        vectors, scale = (self._floats, 1) if exact else (self._pairs.view(np.int16), self._scale)
+        gradient = torch.empty(positions.shape[1], window, vectors.shape[1])
         arrays = (tensor.numpy() for tensor in (*documents, positions, upstream.contiguous(), gradient))
-        _gather_gradient(self._floats, *arrays, _threads())
-        return gradient[:, :, : self._dimensions]
+        _gather_gradient(vectors, *arrays, _threads())
+        return gradient[:, :, : self._dimensions] / scale
 
     def _table(self, window: int, dtype: type) -> np.ndarray:
         """Room for every word, kept between calls: fresh pages would cost as much as filling them."""
@@ -147,6 +148,9 @@ def _multiply(
     window, depth, _ = taps.shape
     for tap in range(window):
         for row in range(first, last, 3):
+            for later in range(row + WORD_BLOCK, min(row + WORD_BLOCK + 3, len(distinct))):
+                prefetch(vectors, distinct[later] * depth, PAIRS)
+                prefetch(table, (later * window + tap) * TILE, TILE)
             x, y, z = vectors[distinct[row]], vectors[distinct[row + 1]], vectors[distinct[row + 2]]
             a = b = c = spread(vectors[0, 0], TILE)  # zero, in the vectors' type
             for element in range(depth):
@@ -227,37 +231,47 @@ def _gather_gradient(
     threads: int,
 ) -> None:
     """Threads split the filters, not the documents, so every sum has one order whatever their number."""
+    filters, window, _ = gradient.shape
+    filled = np.flatnonzero(lengths)
     for thread in prange(threads):
-        for start in range(0, len(lengths), DOCUMENT_BLOCK):
-            block = slice(start, start + DOCUMENT_BLOCK)
-            for f in range(np.int64(thread), len(gradient), threads):
-                _gather(
-                    vectors,
-                    tokens[block],
-                    lengths[block],
-                    positions[block, f],
-                    upstream[block, f],
-                    gradient[f],
-                )
+        first, last = thread * filters // threads, (thread + 1) * filters // threads
+        winners = np.zeros((last - first, window, len(filled) + LOOKAHEAD), np.uint16)
+        weights = np.empty((last - first, len(filled)), np.float32)
+        for index in range(len(filled)):
+            document = filled[index]
+            text = tokens[document, : lengths[document]]
+            _note_winners(
+                text, positions[document, first:], upstream[document, first:], index, winners, weights
+            )
+        for f in range(last - first):
+            for tap in range(window):
+                _weighted_sum(vectors, winners[f, tap], weights[f], gradient[first + f, tap])
 
 
 @njit(cache=True, nogil=True)
-def _gather(
-    vectors: np.ndarray,
+def _note_winners(
     tokens: np.ndarray,
-    lengths: np.ndarray,
     positions: np.ndarray,
     upstream: np.ndarray,
-    gradient: np.ndarray,
+    index: int,
+    winners: np.ndarray,
+    weights: np.ndarray,
 ) -> None:
-    """Add one filter's winning windows to its gradient. Places past a document's end hold the zero vector."""
-    window, width = gradient.shape
-    for tap in range(window):
-        for element in range(0, width, SPAN):
-            total = load(gradient, tap * width + element, SPAN)
-            for document in range(len(lengths)):
-                position = np.uint64(positions[document] + tap)
-                if position < np.uint64(lengths[document]):
-                    word = load(vectors, tokens[document, position] * width + element, SPAN)
-                    total = add_product(total, spread(upstream[document], SPAN), word)
-            store(gradient, tap * width + element, total)
+    """Enter one document's winning words. Places past its end keep the word 0, whose vector is zero."""
+    column = np.uint64(index)
+    for f in range(len(winners)):
+        weights[f, column] = upstream[f]
+        for tap in range(min(winners.shape[1], len(tokens))):
+            winners[f, tap, column] = tokens[np.uint64(positions[f] + tap)]
+
+
+@njit(cache=True, nogil=True)
+def _weighted_sum(vectors: np.ndarray, words: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    width = len(out)
+    for element in range(0, width, SPAN):
+        total = spread(np.float32(0), SPAN)
+        for index in range(len(weights)):
+            prefetch(vectors, words[np.uint64(index + LOOKAHEAD)] * width + element, SPAN)
+            word = as_floats(load(vectors, words[index] * width + element, SPAN))
+            total = add_product(total, spread(weights[index], SPAN), word)
+        store(out, element, total)

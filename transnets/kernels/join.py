@@ -6,8 +6,10 @@ from numba import njit
 from torch import Tensor
 
 from transnets.kernels.documents import Documents, Shelf
+from transnets.kernels.lanes import prefetch
 
 ROUNDS = 12  # of the shuffle: two reviews keep their distance through all of them once in 4,096 times
+PREFETCHED_TOKENS = 192  # about a review
 
 
 def join(shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int) -> Documents:
@@ -40,7 +42,8 @@ def _shuffled(place: int, count: int, salts: np.ndarray) -> int:
     """
     place += salts[ROUNDS] * count >> 32
     place -= count if place >= count else 0
-    for salt in salts[:ROUNDS]:
+    for index in range(ROUNDS):
+        salt = salts[index]
         partner = (salt * count >> 32) - place
         partner += count if partner < 0 else 0
         place = partner if _mix(salt + max(place, partner)) & 1 else place
@@ -59,23 +62,29 @@ def _join(
     out: np.ndarray,
     lengths: np.ndarray,
 ) -> None:
+    """Each document is planned before it is copied, so that its reviews come from memory side by side."""
     limit = out.shape[1]
     salts = np.zeros(ROUNDS + 1, np.int64)
-    for document, owner in enumerate(owners):
+    pieces = np.empty((limit, 2), np.uint64)  # where each review starts, and how much of it fits
+    for document in range(len(owners)):
+        owner = owners[document]
         count = starts[owner + 1] - starts[owner] if owner >= 0 else 0
         if count > 1:
             for index in range(ROUNDS + 1):
                 salts[index] = _mix(keys[document] + index * 0x9E3779B9)
-        length = 0
+        length = taken = 0
         for place in range(count):
             review = members[starts[owner] + (_shuffled(place, count, salts) if count > 1 else 0)]
-            if review == without[document]:
-                continue
-            source, target = tokens[offsets[review] : offsets[review + 1]], out[document, length:]
-            size = min(len(source), len(target))
-            for index in range(size):
-                target[index] = source[index]
-            length += size
+            size = min(offsets[review + 1] - offsets[review], limit - length)
+            if size and review != without[document]:
+                prefetch(tokens, offsets[review], PREFETCHED_TOKENS)
+                pieces[taken, 0], pieces[taken, 1] = offsets[review], size
+                length, taken = length + size, taken + 1
             if length == limit:
                 break
-        lengths[document] = length
+        lengths[document], end = length, np.uint64(0)
+        for piece in range(taken):
+            source, size = pieces[piece, 0], pieces[piece, 1]
+            for index in range(size):
+                out[document, end + index] = tokens[source + index]
+            end += size

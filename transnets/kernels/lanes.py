@@ -131,6 +131,12 @@ def spread(typing: Any, value: types.Number, count: types.IntegerLiteral) -> Any
 
 
 @intrinsic
+def as_floats(typing: Any, a: Lanes) -> Any:
+    result = Lanes(types.float32, a.count)
+    return _each(result, (a,), lambda builder, x: x if a.floating else builder.sitofp(x, result.register))
+
+
+@intrinsic
 def add(typing: Any, a: Lanes, b: Lanes) -> Any:
     return _each(a, (a, b), ir.IRBuilder.fadd if a.floating else ir.IRBuilder.add)
 

@@ -64,9 +64,7 @@ class FactorisationMachine(nn.Module):
         # Σᵢ<ⱼ is half of the sum over all i and j, less the diagonal.
         projected = z @ self.factors
         diagonal = (z * z) @ (self.factors * self.factors).sum(dim=1)
-        return torch.addmv(self.offset, z, self.linear).add(
-            (projected * projected).sum(dim=1) - diagonal, alpha=0.5
-        )
+        return self.offset + z @ self.linear + 0.5 * ((projected * projected).sum(dim=1) - diagonal)
 
 
 class IdEmbedding(nn.Module):

@@ -16,6 +16,7 @@ from transnets.training.learner import Learner, Stream, read_in_process
 from transnets.training.logbook import Logbook
 
 LOG_STEPS = {"cpu": 20, "cuda": 200}  # reading the losses waits for the device, and for the other workers
+PROGRESS = 5e-4  # a smaller share off the validation MSE is kept as the best, but renews no patience
 GRACE_STEPS = 500  # an epoch of a small corpus is too few steps to judge by
 
 
@@ -102,10 +103,13 @@ class Loop:
             self._logbook.log_validation(self.state.step, mse)
 
     def _patience_is_spent(self) -> bool:
-        state = self.state
-        since = max(state.best_step, self._learner.idle_steps)
-        failures = sum(validation["step"] > since for validation in state.validations)
-        waited = failures >= self._settings.patience and state.step - since >= GRACE_STEPS
+        since, lowest = 0.0, math.inf  # the last validation that made progress
+        for validation in self.state.validations:
+            if validation["mse"] < lowest * (1 - PROGRESS):
+                since, lowest = validation["step"], validation["mse"]
+        since = max(since, self._learner.idle_steps)
+        failures = sum(validation["step"] > since for validation in self.state.validations)
+        waited = failures >= self._settings.patience and self.state.step - since >= GRACE_STEPS
         return waited and self._settings.max_steps is None
 
     def _save(self) -> None:

@@ -25,6 +25,7 @@ from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
 from transnets.training.learner import Learner, Stream, read_in_process
 from transnets.training.loop import Loop
+from transnets.training.team import let_senders_finish
 
 FEWEST_ROWS = 2  # in each split; an interval needs two
 
@@ -53,6 +54,7 @@ def learn(run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream =
     if (state := Checkpoints(run.url).latest()) and state.finished:
         return state
     settings = run.settings()
+    let_senders_finish()
     learner = Learner(settings, corpus, Shrinkage(*run.record()["shrinkage"]), device)
     with closing(learner.update):
         return Loop(learner, settings.train, run.url).run(stream)

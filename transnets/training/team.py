@@ -1,6 +1,9 @@
 """The workers of one run, as one of them sees it."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -41,3 +44,15 @@ class Team:
         whole = torch.zeros(count, *part.shape[1:], dtype=part.dtype, device=part.device)
         whole[self.share(count)] = part
         return self.sum(whole)
+
+
+def let_senders_finish() -> None:
+    """Stop gloo's network threads from interrupting this process's others when a message arrives.
+
+    With a worker on every core, they would spin on a lock that the interrupted thread holds. That more
+    than doubles the time of an all-reduce.
+    """
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # a thread has ended, or a sandbox forbids the call
+            if name.read_text().startswith("gloo_tcp_loop"):
+                os.sched_setscheduler(int(name.parent.name), os.SCHED_BATCH, os.sched_param(0))
