@@ -1,4 +1,4 @@
-"""Run a command, stamp each line of its output with the time, and report the peak memory of all its processes.
+"""Run a command, stamp its output with the time, and report the peak memory of all its processes.
 
 benchmarks/offline python -m benchmarks.measure transnets train ...
 """

@@ -97,7 +97,7 @@ def main() -> None:
         }
     )
     print(
-        f"{'threads: ' + str(flags.threads):20}{'ms a step':>10}{'examples/s':>12}{'× float32':>11}{'× bfloat16':>12}"
+        f"threads: {flags.threads:<11}{'ms a step':>10}{'examples/s':>12}{'× float32':>11}{'× bfloat16':>12}"
     )
     for name, seconds in times.items():
         plain, half = times["padded, float32"] / seconds, times["padded, bfloat16"] / seconds

@@ -45,8 +45,8 @@ class Histories:
             "item": _group(reviews.item[rows], rows, reviews.items),
         }
         if causal:
-            for side, group in list(self._groups.items()):
-                self._groups[f"{side}'s past"] = _pasts(*group, len(reviews.user))
+            for side, (starts, members) in list(self._groups.items()):
+                self._groups[f"{side}'s past"] = _pasts(starts, members, len(reviews.user))
         on_host = self._shelve(torch.device("cpu"))
         self.home, self._shelves = torch.device("cpu"), on_host
         self._join: Join = join

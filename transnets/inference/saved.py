@@ -6,7 +6,6 @@ model.json            the weight and the centre of the network's term; written l
 """
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from transnets import storage
@@ -17,13 +16,14 @@ from transnets.kernels.pool import Pool
 from transnets.models.biases import Biases, Shrinkage
 from transnets.models.catalogue import build_model
 from transnets.runs.folder import RunFolder
+from transnets.tensors import load_tensors
 
 
 def open_scorer(run: RunFolder, corpus: Corpus, weights: str, rows: np.ndarray) -> tuple[Scorer, Biases]:
     """A float32 scorer on the CPU that knows the reviews `rows`, and the biases fitted to them."""
     settings, reviews = run.settings(), corpus.reviews
     model = build_model(settings, Pool(torch.from_numpy(corpus.vectors), exact=True), reviews)
-    model.load_state_dict(safetensors.torch.load(storage.read_bytes(weights)))
+    model.load_state_dict(load_tensors(weights), assign=True)
     histories = Histories(reviews, rows, settings.model.document_tokens, torch.device("cpu"))
     biases = Biases(reviews, rows, Shrinkage(*run.record()["shrinkage"]))
     return Scorer(

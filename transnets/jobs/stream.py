@@ -4,7 +4,7 @@ A worker has a dataset to itself. Splitting one dataset among workers would drop
 and could not start again at a given step.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from transnets.training.order import WINDOW_ROWS, Order
 
 TASKS = 256  # in one dataset: planning takes time for each, and most runs stop early
-PREFETCH_BYTES = 256 << 20
+PREFETCH_BYTES = 256 << 20  # for each reader
 
 Windows = list[tuple[int, int]]
 
@@ -41,8 +41,13 @@ def _read(order: Order, windows: Windows, lanes: slice) -> Iterator[pa.Table]:
     return (order.read(*window, lanes) for window in windows)
 
 
-def stream(order: Order, start: int, stop: int, lanes: slice) -> Iterator[pa.Table]:
-    """One dataset runs through many epochs, and a task through several if they are short."""
+def stream(
+    order: Order, start: int, stop: int, lanes: slice, readers: int = 1
+) -> Generator[pa.Table, None, None]:
+    """One dataset runs through many epochs, and a task through several if they are short.
+
+    `readers` tasks run at once.
+    """
     windows = order.windows(start, stop)
     in_task = max(1, WINDOW_ROWS // 2 // (order.epoch_steps * order.batch_size))
     tasks = iter(lambda: list(islice(windows, in_task)), [])
@@ -53,13 +58,13 @@ def stream(order: Order, start: int, stop: int, lanes: slice) -> Iterator[pa.Tab
             Examples(order, part, lanes),
             override_num_blocks=len(part),
             num_cpus=0,
-            compute=ray.data.TaskPoolStrategy(size=1),
+            compute=ray.data.TaskPoolStrategy(size=readers),
             ray_remote_args={"scheduling_strategy": here},
         )
         context = dataset.context
         context.target_max_block_size = None  # a block stays a whole number of batches
         context.execution_options.preserve_order = True
         context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-            object_store_memory=PREFETCH_BYTES
+            object_store_memory=PREFETCH_BYTES * readers
         )
         yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)

@@ -79,7 +79,7 @@ class CpuKernel:
 def _threads() -> int:
     """Follow torch's thread count, so that a process has one setting."""
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     if torch.get_num_threads() != threads:  # Numba's first call resets the OpenMP runtime that both use
         torch.set_num_threads(threads)
     return numba.get_num_threads()
@@ -144,7 +144,7 @@ def _fill_table(vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, tab
 def _multiply(
     vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, table: np.ndarray, first: int, last: int
 ) -> None:
-    """table[word, tap] = vectors[word] @ taps[tap], three words at a time to share each load of the weights."""
+    """table[word, tap] = vectors[word] @ taps[tap], for three words at a time, which share each load."""
     window, depth, _ = taps.shape
     for tap in range(window):
         for row in range(first, last, 3):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 class Documents(NamedTuple):
-    """Document i is `tokens[i, :lengths[i]]`. The rest of its row is never written or read: it is no padding."""
+    """Document i is `tokens[i, :lengths[i]]`. The rest of its row is no padding: nothing reads it."""
 
     tokens: Tensor  # uint16 [documents, T]
     lengths: Tensor  # int32 [documents]
@@ -29,6 +29,6 @@ class Shelf(NamedTuple):
 
 
 def shared(array: np.ndarray) -> Tensor:
-    """A tensor on the same memory. Memory maps and Arrow buffers are read-only, and nothing writes to them."""
+    """A tensor on the same memory, even if that is read-only, as memory maps and Arrow buffers are."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(array)

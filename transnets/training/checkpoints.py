@@ -3,10 +3,10 @@
 import re
 from dataclasses import asdict, dataclass, field
 
-import safetensors.torch
 from torch import Tensor
 
 from transnets import storage
+from transnets.tensors import load_tensors, save_tensors
 
 STATE = "state.json"  # written last and removed first: a checkpoint without it is partial, and is never read
 
@@ -38,7 +38,7 @@ class Checkpoints:
     def save(self, state: State, weights: dict[str, Tensor], optimiser: dict[str, Tensor]) -> None:
         """Save this step, then drop every other checkpoint but the best."""
         for name, tensors in {"weights": weights, "optimiser": optimiser}.items():
-            storage.write_bytes(self.file(state.step, name), safetensors.torch.save(tensors))
+            save_tensors(self.file(state.step, name), tensors)
         storage.write_json(f"{self._folder(state.step)}/{STATE}", asdict(state))
         for step in set(self._steps()) - {state.step, state.best_step}:
             storage.remove(f"{self._folder(step)}/{STATE}")
@@ -51,7 +51,7 @@ class Checkpoints:
         return None
 
     def load(self, step: int, name: str) -> dict[str, Tensor]:
-        return safetensors.torch.load(storage.read_bytes(self.file(step, name)))
+        return load_tensors(self.file(step, name))
 
     def file(self, step: int, name: str) -> str:
         return f"{self._folder(step)}/{name}.safetensors"

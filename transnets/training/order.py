@@ -55,7 +55,8 @@ class Order:
         bounds = np.cumsum([0] + [self.shards[shard][1] for shard in sequence])
         places %= bounds[-1]
         turns = np.searchsorted(bounds, places, side="right") - 1
-        tables, picks, keys = [], np.empty_like(places), np.empty(len(places), np.int32)
+        tables: list[pa.Table] = []
+        picks, keys = np.empty_like(places), np.empty(len(places), np.int32)
         for turn in np.unique(turns):
             url, rows = self.shards[sequence[turn]]
             random = np.random.default_rng([self.seed, epoch, 1 + turn])
