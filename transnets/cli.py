@@ -11,7 +11,13 @@ def prepare(arguments: Sequence[str]) -> str:
     from transnets.config import override, resolve
     from transnets.flags import parse_settings, settings_parser
 
-    data = resolve(parse_settings(settings_parser("prepare", str(prepare.__doc__)), arguments)).data
+    settings = resolve(parse_settings(settings_parser("prepare", str(prepare.__doc__)), arguments))
+    if settings.seed:
+        print(
+            "--seed is for training, and leaves the corpus alone; --data.seed seeds the split",
+            file=sys.stderr,
+        )
+    data = settings.data
     if data.source is None:
         raise UserError("prepare needs --data.source")
 
@@ -39,9 +45,42 @@ def train(arguments: Sequence[str]) -> str:
     return f"\n{describe(report)}\nThe run is in {run.url}"
 
 
+def compare(arguments: Sequence[str]) -> str:
+    """Train the paper's models and the baselines on one corpus, and write the table."""
+    from transnets.experiments.lineup import CompareSettings, lineup
+    from transnets.flags import parse_with_extra, settings_parser
+
+    parser = settings_parser("compare", str(compare.__doc__), CompareSettings)
+    settings, extra, _ = parse_with_extra(parser, arguments, "compare")
+    lineup(settings, choice := CompareSettings(**extra))
+
+    from transnets.experiments.tables import describe
+    from transnets.jobs import compare as job
+
+    url, comparison = job.compare(settings, choice)
+    return f"\n{describe(comparison)}\nThe tables are in {url}"
+
+
+def tune(arguments: Sequence[str]) -> str:
+    """Search for the settings with the lowest validation error, and test the winner."""
+    from transnets.experiments.space import TuneSettings, checked
+    from transnets.flags import parse_with_extra, settings_parser
+
+    parser = settings_parser("tune", str(tune.__doc__), TuneSettings)
+    settings, extra, given = parse_with_extra(parser, arguments, "tune")
+    search = checked(TuneSettings(**extra), settings, given)
+
+    from transnets.experiments.winner import describe
+    from transnets.jobs import tune as job
+
+    return "\n".join(f"\n{describe(url, result)}" for url, result in job.tune(settings, search).items())
+
+
 def predict(arguments: Sequence[str]) -> str:
     """Predict ratings for a file of user_id, item_id pairs."""
+    from transnets.config import flatten, override
     from transnets.flags import Parser
+    from transnets.reading.settings import REVIEWS_ONLY, SourceSettings
 
     parser = Parser(prog="transnets predict", description=predict.__doc__, allow_abbrev=False)
     parser.add_argument("run", help="A finished run's folder, local or s3://.")
@@ -51,14 +90,22 @@ def predict(arguments: Sequence[str]) -> str:
         "--view", choices=["all", "train"], default="all", help="The reviews that the model knows."
     )
     parser.add_argument("--overwrite", action="store_true", help="Replace the output file if it exists.")
+    parser.add_class_arguments(SourceSettings, "data", skip=REVIEWS_ONLY)
     flags = parser.parse_args(list(arguments))
+    reading = override(SourceSettings(), flatten(flags.data.as_dict()))
 
     from transnets.inference.files import predict_file
 
-    return predict_file(flags.run, flags.pairs, flags.output, flags.view, flags.overwrite)
+    return predict_file(flags.run, flags.pairs, flags.output, flags.view, flags.overwrite, reading)
 
 
-COMMANDS: dict[str, Callable[[Sequence[str]], str]] = {"prepare": prepare, "train": train, "predict": predict}
+COMMANDS: dict[str, Callable[[Sequence[str]], str]] = {
+    "prepare": prepare,
+    "train": train,
+    "compare": compare,
+    "tune": tune,
+    "predict": predict,
+}
 
 
 def usage() -> str:

@@ -114,3 +114,15 @@ def test_refusals_name_their_cause_and_overwrite_nothing(run, pairs, corpus, tmp
     assert not output.exists()
     assert main(["predict", run, pairs, "--output", pairs, "--overwrite"]) == 0
     assert len(pd.read_csv(pairs)["prediction"]) == len(PAIRS)
+
+
+def test_pairs_take_the_flags_that_the_readers_messages_name(run, tmp_path):
+    (tmp_path / "pairs.csv").write_text("Wer;Was\nZoë;007\n", encoding="cp1252")
+    flags = ["--data.columns.user", "Wer", "--data.columns.item", "Was", "--data.encoding", "cp1252"]
+    assert (
+        main(["predict", run, str(tmp_path / "pairs.csv"), "--output", str(tmp_path / "out.parquet"), *flags])
+        == 0
+    )
+    assert pd.read_parquet(tmp_path / "out.parquet")[["user_id", "item_id"]].values.tolist() == [
+        ["Zoë", "007"]
+    ]

@@ -1,5 +1,7 @@
 """The baselines, and the four designs that the paper rejects."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch
 from tests.toy import CPU, corpus_of, noise_reviews, settings_with, started, train_here
 from transnets.corpus.reviews import Split
 from transnets.models.biases import Shrinkage
+from transnets.models.catalogue import MODELS
 from transnets.models.layers import no_dropout
 from transnets.training import stages
 from transnets.training.learner import Learner
@@ -131,3 +134,13 @@ def test_matrix_factorisation_finds_what_biases_cannot(tmp_path):
         tmp_path / "run", corpus_of(tmp_path, rows), SMALL | changes | {"train.batch_size": 500}
     )["test"]
     assert test["mse"] < 0.2 * test["baselines"]["biases"]["mse"]
+
+
+def test_the_manuals_example_model_trains(corpus, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    monkeypatch.setitem(MODELS, "two-towers", names["TwoTowers"])
+    report = train_here(tmp_path, corpus, {"model.name": "two-towers", "train.max_steps": 3})
+    assert report["steps"] == 3
+    assert report["validation"]["mse"] <= report["validation"]["baselines"]["biases"]["mse"]

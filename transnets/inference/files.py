@@ -6,16 +6,19 @@ from transnets import storage
 from transnets.errors import UserError
 from transnets.inference.recommender import Recommender, View
 from transnets.reading.pairs import read_pairs
+from transnets.reading.settings import SourceSettings
 
 
-def predict_file(run: str, pairs: str, output: str, view: View, overwrite: bool) -> str:
+def predict_file(
+    run: str, pairs: str, output: str, view: View, overwrite: bool, reading: SourceSettings
+) -> str:
     """Write CSV, or Parquet if `output` ends so. Returns a line that says what was written."""
     filesystem, path = storage.locate(output)
     if filesystem.isdir(path):
         raise UserError(f"--output {output} is a folder; give a file")
     if not overwrite and filesystem.exists(path):
         raise UserError(f"--output {output} exists already; give a new file, or add --overwrite")
-    asked = read_pairs(pairs)
+    asked = read_pairs(pairs, reading)
     table = Recommender(run, view).predict(asked)
     with storage.writing(output) as file:
         if output.lower().endswith(".parquet"):
