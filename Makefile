@@ -1,5 +1,6 @@
 # make train ARGS="--data.source reviews.jsonl"    set up, then train
-# make test                                        set up, then check and test everything
+# make test                                        set up, then check and test everything but the slow faults
+# make faults                                      set up, then run those: clusters, crashes and installs
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -7,13 +8,19 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 WEED := .tools/seaweedfs/bin/weed
 
-.PHONY: train test lint seaweedfs cluster-up cluster-down
+.PHONY: train test faults gpu lint seaweedfs cluster-up cluster-down
 
 train: $(VENV)/.installed
 	@$(BIN)/python rayjobs/train.py $(ARGS)
 
 test: lint seaweedfs
 	benchmarks/offline $(BIN)/python -m pytest $(ARGS)
+
+faults: $(VENV)/.installed-dev seaweedfs
+	benchmarks/offline $(BIN)/python -m pytest -m slow $(ARGS)
+
+gpu:
+	$(PYTHON) -m benchmarks.gpu
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -8,8 +8,10 @@ import pytest
 from hypothesis import settings
 
 from cluster.s3_server import MISSING, S3Server, find_weed
+from transnets.cli import main
 from transnets.jobs.session import start_ray
 
+pytest.register_assert_rewrite("tests.commands", "tests.outcomes")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -67,6 +69,31 @@ def bucket(s3_server):
     """The URL of a new, empty bucket."""
     yield s3_server.make_bucket(f"test-{uuid.uuid4().hex[:12]}")
     s3_server.start()  # in case the test left it stopped
+
+
+@pytest.fixture(params=["disk", "bucket"])
+def anywhere(request, tmp_path):
+    """The URL of a folder that is not there yet: once on disk, and once in a bucket."""
+    return f"{tmp_path if request.param == 'disk' else request.getfixturevalue('bucket')}/folder"
+
+
+@pytest.fixture
+def refusal(monkeypatch, capsys):
+    """Runs a command that must be refused before Ray starts, and returns its one line."""
+
+    def refusal(*arguments):
+        capsys.readouterr()
+        with monkeypatch.context() as patch:
+            for job in ("train", "prepare"):
+                patch.setattr(f"transnets.jobs.{job}.start_ray", lambda: pytest.fail("it started Ray"))
+            status = main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        *notices, line = err.splitlines()
+        assert (status, out, line[:7]) == (2, "", "error: ")
+        assert all(notice.startswith("Another job has held") for notice in notices), err
+        return line
+
+    return refusal
 
 
 @pytest.fixture(scope="session")

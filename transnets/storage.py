@@ -1,7 +1,9 @@
 """Local folders and buckets behind one interface. Every reader and writer gets its file system here."""
 
+import errno
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -13,6 +15,8 @@ import fsspec
 from filelock import FileLock
 
 from transnets.errors import UserError
+
+JOB_COPY = re.compile(r"/.*?/runtime_resources/[a-z_]+_files(/[^/]+|$)")  # where Ray unpacks a job's files
 
 
 def is_remote(url: str) -> bool:
@@ -26,7 +30,7 @@ def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     scheme, path = url.split("://", 1)
     if scheme != "s3":
         raise UserError(f"{scheme}:// is not supported: give a local path or an s3:// URL")
-    if "@" in path.split("/")[0]:
+    if re.match("[^/]*[@:]", path):  # a secret may hold a slash
         raise UserError("an s3:// URL must not hold credentials: set the AWS_* variables instead")
     from transnets import s3  # slow to import
 
@@ -38,6 +42,16 @@ def absolute(url: str) -> str:
     if is_remote(url):
         return url.rstrip("/")
     return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+
+
+def in_job_copy(url: str) -> bool:
+    """Whether `url` came with a job. Every node has that copy, but the next job's lies elsewhere."""
+    return JOB_COPY.match(url) is not None
+
+
+def identity(url: str) -> str:
+    """`url` in a form that stays the same when a job is submitted again."""
+    return JOB_COPY.sub(".", url, 1) if in_job_copy(url) else url
 
 
 def root() -> str:
@@ -54,9 +68,12 @@ def names(folder: str) -> list[str]:
     """What lies directly in `folder`, sorted. A missing folder is empty."""
     filesystem, path = locate(folder)
     try:
-        return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in filesystem.ls(path, detail=False))
+        entries = filesystem.ls(path, detail=False)
     except FileNotFoundError:
         return []
+    if entries == [path] and filesystem.isfile(path):
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
+    return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries)
 
 
 def remove(url: str) -> None:
@@ -96,6 +113,10 @@ def writing(url: str) -> Iterator[IO[bytes]]:
         with filesystem.open(str(partial), "wb") as file:
             yield file
         partial.replace(path)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:  # the system does not say which disk is full
+            error.filename = path
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

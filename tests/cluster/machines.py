@@ -4,24 +4,18 @@ Each node has its own network, mounts and processes, its own /tmp and home, and 
 checkout. A bridge joins the nodes to this process, which stands for the user's laptop and hosts S3.
 """
 
-import contextlib
 import os
 import secrets
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import ray  # noqa: F401 (it brings psutil)
-
-# isort: split
-import psutil
 import s3fs
 
 from cluster.s3_server import MISSING, S3Server, find_weed
+from tests.commands import CHECKOUT, psutil, run, titled, wait_for
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 BRIDGE, SUBNET = "transnets", "10.77.0"
 GATEWAY, HEAD = f"{SUBNET}.1", f"{SUBNET}.10"
 
@@ -52,23 +46,8 @@ def obstacle():
     if sys.platform != "linux" or not all(map(shutil.which, ["ip", "nsenter", "unshare"])):
         return "needs Linux with iproute2 and util-linux"
     if os.geteuid() or any(entry.isup for name, entry in psutil.net_if_stats().items() if name != "lo"):
-        return "builds a network, so it runs only in a namespace of its own: use `make test`"
+        return "builds a network, so it runs only in a namespace of its own: use `make faults`"
     return None
-
-
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=180, **options)
-    assert result.returncode == 0, f"{command}: {result.stdout}{result.stderr}"
-    return result.stdout
-
-
-def wait_for(condition, seconds=120):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.5)
-    return value
 
 
 class Node:
@@ -98,13 +77,7 @@ class Node:
         self.run(f"ray start {options} --node-ip-address={self.address} {sizes} </dev/null")
 
     def processes(self, title):
-        """The node's processes with `title` in their command, such as RayTrainWorker or rayjobs/train.py."""
-        found = []
-        for process in self._first.children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if title in " ".join(process.cmdline()):
-                    found.append(process)
-        return found
+        return titled(self._first.children(recursive=True), title)
 
     def kill(self):
         """Pull the plug: the link goes first, so that no peer is told."""
@@ -125,6 +98,10 @@ class Job:
 
     def status(self):
         return self._client.get_job_status(self.name)
+
+    def until(self, condition):
+        wait_for(lambda: condition() or self.status().is_terminal())
+        assert not self.status().is_terminal(), self.logs()
 
     def wait(self, seconds=600):
         """SUCCEEDED, FAILED or STOPPED."""

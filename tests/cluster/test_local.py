@@ -1,17 +1,18 @@
 """`make cluster-up` and `make cluster-down`."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
 from cluster.s3_server import MISSING, find_weed
-from tests.cluster.machines import CHECKOUT, psutil, run, wait_for
+from tests.commands import CHECKOUT, alive, listening, psutil, run, wait_for
 
-JOB = "from transnets import storage; storage.write_bytes(storage.root() + '/a', b'from a job')"
-READ = "from transnets import storage; print(storage.read_bytes(storage.root() + '/a'))"
+READ = "import sys; from transnets import storage; print(storage.read_json(sys.argv[1])['verdict'])"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(find_weed() is None, reason=MISSING)
 def test_the_local_cluster_takes_a_job_on_loopback_and_stops_whole(tmp_path):
     def local(action):
@@ -20,6 +21,7 @@ def test_the_local_cluster_takes_a_job_on_loopback_and_stops_whole(tmp_path):
     def shell(script, *arguments):
         return subprocess.run(
             ["bash", "-c", f'source "$0/env" && {script}', tmp_path, *arguments],
+            cwd=tmp_path,
             capture_output=True,
             text=True,
         )
@@ -29,14 +31,16 @@ def test_the_local_cluster_takes_a_job_on_loopback_and_stops_whole(tmp_path):
         server = psutil.Process(int((tmp_path / "pid").read_text()))
         local("up")
         assert (tmp_path / "pid").read_text() == str(server.pid)
-        result = shell('ray job submit -- python -c "$1" && python -c "$2"', JOB, READ)
-        assert result.stdout.splitlines()[-1] == "b'from a job'", result.stdout + result.stderr
+        job = shell("ray job submit -- python rayjobs/train.py")
+        assert job.returncode == 0, job.stdout + job.stderr
+        folder = re.findall(r"The run is in (s3://transnets/runs/\S+)", job.stdout)[-1]
+        assert shell('python -c "$1" "$2"', READ, f"{folder}/report.json").stdout.startswith(
+            "The text helped"
+        )
         assert shell("RAY_AUTH_TOKEN=stale ray job list").returncode != 0
         family = [server, *server.children(recursive=True)]
-        pids = {process.pid for process in family}
-        listening = [s for s in psutil.net_connections("tcp") if s.status == "LISTEN" and s.pid in pids]
-        assert {s.laddr.ip.removeprefix("::ffff:") for s in listening} - {"::1"} == {"127.0.0.1"}
+        assert listening(family) == {"127.0.0.1"}
     finally:
         local("down")
-    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), seconds=20)
+    wait_for(lambda: not alive(family), seconds=20)
     assert "not running" in local("down")

@@ -3,7 +3,11 @@
 import json
 import shutil
 
-from tests.cluster.machines import CHECKOUT, wait_for
+import pytest
+
+from tests.commands import CHECKOUT, wait_for
+
+pytestmark = pytest.mark.slow
 
 SURVEY = """
 import ray, torch
@@ -37,6 +41,12 @@ places = {"local": "/tmp/runs/a", "bucket": storage.root(), "mounted": "%s"}
 found = {name: refusal(url) for name, url in places.items()}
 storage.write_json(lasting("survey.json"), found | {"nodes": capacity().max_nodes, "cpus": capacity().cpus})
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _two_workers(cluster):
+    cluster.add_worker()
+    cluster.add_worker()
 
 
 def copy_package(folder, mark):

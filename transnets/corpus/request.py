@@ -53,7 +53,7 @@ def shaping(data: DataSettings) -> dict[str, Any]:
 
 
 def identify(files: list[SourceFile]) -> list[dict[str, Any]]:
-    return [{"url": file.url, "size": file.size, "stamp": file.stamp} for file in files]
+    return [{"url": storage.identity(file.url), "size": file.size, "stamp": file.stamp} for file in files]
 
 
 def _fingerprint(files: list[SourceFile], data: DataSettings) -> str:

@@ -102,7 +102,7 @@ def groups_of(config: dict[str, Any]) -> tuple[Nodes, ...]:
 
 def require_shared(url: str, flag: str) -> None:
     """Refuse a local path, given as `flag`, that some node of the cluster would not see."""
-    if storage.is_remote(url) or (cluster := capacity()).max_nodes <= 1:
+    if storage.is_remote(url) or storage.in_job_copy(url) or (cluster := capacity()).max_nodes <= 1:
         return
     path = Path(storage.absolute(url))
     folder = next(folder for folder in (path, *path.parents) if folder.is_dir())

@@ -25,18 +25,18 @@ class Placement:
         return f"{self.workers} workers, each with {each}" if self.workers > 1 else f"1 worker with {each}"
 
 
-def place(settings: TrainSettings, cluster: Capacity, batch_size: int) -> Placement:
-    """Spread the workers over what the cluster has now or, if that is too little, what it can grow to."""
+def place(settings: TrainSettings, cluster: Capacity, batch_size: int, alone: bool = True) -> Placement:
+    """Spread the workers over what the cluster has now or, if that is too little, what it can grow to.
+
+    A job that is not `alone` leaves room for others: a worker takes one core, and by default there is one.
+    """
     if settings.device == "gpu" and not cluster.max_gpus:
         raise UserError("--train.device gpu was asked for, but the cluster has no GPU and cannot get one")
     gpu = settings.device != "cpu" and cluster.max_gpus > 0
-    if settings.workers and settings.workers > batch_size:
-        raise UserError(
-            f"--train.workers {settings.workers} is more than the {batch_size} examples of a batch"
-        )
-    workers = settings.workers or min(_default_workers(cluster, gpu), batch_size)
+    require_examples(settings, batch_size)
+    workers = settings.workers or (min(_default_workers(cluster, gpu), batch_size) if alone else 1)
 
-    largest = 1 if gpu else int(max(nodes.cpus for nodes in cluster.limit))
+    largest = 1 if gpu or not alone else int(max(nodes.cpus for nodes in cluster.limit))
     whole = [(groups, cpus) for groups in (cluster.now, cluster.limit) for cpus in range(largest, 0, -1)]
     for groups, cpus in [*whole, (cluster.limit, SMALLEST_SHARE)]:
         if _room(groups, cpus, gpu) >= workers:
@@ -46,6 +46,19 @@ def place(settings: TrainSettings, cluster: Capacity, batch_size: int) -> Placem
         f"--train.workers {workers} is more than the cluster can ever hold: with at most {most} it has room "
         f"for {_room(cluster.limit, SMALLEST_SHARE, gpu):g}"
     )
+
+
+def require_examples(settings: TrainSettings, batch_size: int) -> None:
+    if settings.workers and settings.workers > batch_size:
+        raise UserError(
+            f"--train.workers {settings.workers} is more than the {batch_size} examples of a batch"
+        )
+
+
+def side_by_side(settings: TrainSettings, cluster: Capacity, most: int) -> int:
+    """How many such jobs the cluster can hold at once, up to `most`."""
+    each = place(settings, cluster, settings.batch_size * settings.batch_scale, alone=False)
+    return max(1, int(min(most, cluster.max_workers(each.cpus, each.gpu) / each.workers)))
 
 
 def _default_workers(cluster: Capacity, gpu: bool) -> int:

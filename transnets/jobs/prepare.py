@@ -10,7 +10,7 @@ from transnets.config import DataSettings
 from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
-from transnets.jobs.session import _in_job_copy, require_shared, start_ray
+from transnets.jobs.session import require_shared, start_ray
 
 FEW_TASKS = 32
 
@@ -26,8 +26,7 @@ def prepare(data: DataSettings, cache: str) -> Corpus:
     from transnets.corpus.build import build  # imports Numba, which opening a corpus does not need
 
     start_ray()
-    if not _in_job_copy(request.files[0].url):  # Ray gives every node the files sent with a job
-        require_shared(request.files[0].url, "--data.source")
+    require_shared(request.files[0].url, "--data.source")
     require_shared(request.url, "--data.corpus")
     return build(request, on_ray)
 

@@ -8,7 +8,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 import socket
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -30,8 +29,7 @@ _session: str | None = None  # the Ray session that start_ray() has already set 
 def start_ray(dashboard: bool = False) -> None:
     """Connect to Ray, once. A private Ray ends with this process.
 
-    `dashboard` gives a private Ray its API server, which costs seconds and memory. Submitting jobs needs it,
-    and so does Ray Tune, to free the workers of a trial that it stops early.
+    `dashboard` gives a private Ray its API server, which costs seconds and memory. Submitting jobs needs it.
     """
     global _session
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -59,6 +57,15 @@ def start_ray(dashboard: bool = False) -> None:
     _session = ray.get_runtime_context().get_session_name()
 
 
+def continue_in_worker(lacks_api_server: bool) -> None:
+    """Set up a Ray worker that launches Train jobs, as start_ray() sets up the driver."""
+    _configure_libraries()
+    if lacks_api_server:
+        from transnets.jobs.private_ray import _drop_train_cleaner
+
+        _drop_train_cleaner()
+
+
 def _verbose() -> bool:
     return os.environ.get("RAY_LOG_TO_DRIVER") == "1"
 
@@ -68,7 +75,7 @@ def _join(options: dict[str, Any]) -> None:
 
     address = os.environ["RAY_ADDRESS"]
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
-    sent_with_job = _in_job_copy(str(PACKAGE)) or "py_modules" in job
+    sent_with_job = storage.in_job_copy(str(PACKAGE)) or "py_modules" in job
     if "://" in address:
         raise UserError(
             "RAY_ADDRESS is a URL, but a job must start on a node of its cluster: send it there with "
@@ -107,6 +114,8 @@ def _require_same_code() -> None:
 def _configure_libraries() -> None:
     import ray.data
 
+    # A process for each Train job, to give warnings that no worker reads.
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     context = ray.data.DataContext.get_current()
     context.use_datasource_v2 = False  # the newer reader starts actors, for seconds, on every pass
     context.execution_options.preserve_order = True
@@ -148,19 +157,12 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 def lasting(url: str) -> str:
     """The absolute form of an output path, moved out of Ray's temporary copy of a job's working directory."""
     path = storage.absolute(url)
-    if not _in_job_copy(path):
+    if not storage.in_job_copy(path):
         return path
     root, start = storage.root(), os.getcwd()
-    if _in_job_copy(root):
+    if storage.in_job_copy(root):
         start = root if Path(path).is_relative_to(root) else start
         root = storage.absolute("~/transnets")
     moved = "/".join([root, *(part for part in Path(os.path.relpath(path, start)).parts if part != "..")])
     say(f"{url} would vanish with Ray's copy of the working directory, so {moved} is used instead")
     return moved
-
-
-def _in_job_copy(path: str) -> bool:
-    """Ray unpacks a job's files into SESSION/runtime_resources/KIND/PACKAGE."""
-    return (
-        not storage.is_remote(path) and re.search("/runtime_resources/[a-z_]+_files(/|$)", path) is not None
-    )

@@ -10,7 +10,7 @@ from transnets.corpus.demo import demo_source
 from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
 from transnets.corpus.summary import describe
-from transnets.jobs.placement import place
+from transnets.jobs.placement import place, require_examples
 from transnets.jobs.prepare import prepare
 from transnets.jobs.session import capacity, lasting, require_shared, start_ray
 from transnets.models.catalogue import find_model
@@ -24,11 +24,13 @@ from transnets.training.stages import finish, require_trainable, start
 
 def train(settings: Settings) -> tuple[RunFolder, dict[str, Any]]:
     """Start the run, go on with it, or just return its report, whichever its folder calls for."""
-    settings = locate(resolve(settings))
+    settings = _with_places(resolve(settings))
     assert settings.run.dir is not None
     run, cache = RunFolder(settings.run.dir), corpus_cache(settings.run.dir)
     find_model(settings.model.name)
+    require_examples(settings.train, settings.train.batch_size * settings.train.batch_scale)
     run.check(settings)
+    settings = _with_data(settings)
     if isinstance(found := plan(settings.data, cache), Corpus):
         run.check_corpus(found)
         require_trainable(found)
@@ -61,14 +63,22 @@ def _train(run: RunFolder, settings: Settings, corpus: Corpus) -> dict[str, Any]
 
 def locate(settings: Settings) -> Settings:
     """Give every place its default, and a form that means the same on every worker."""
+    return _with_data(_with_places(settings))
+
+
+def _with_data(settings: Settings) -> Settings:
+    if settings.data.source is not None or settings.data.corpus is not None:
+        return settings
+    say("No --data.source was given, so this trains on generated reviews")
+    return override(settings, {"data.source": demo_source(corpus_cache(str(settings.run.dir)))})
+
+
+def _with_places(settings: Settings) -> Settings:
     source, corpus = settings.data.source, settings.data.corpus
     if settings.run.dir is None:
         run = f"{lasting(storage.root())}/runs/{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
     else:
         run = lasting(settings.run.dir)
-    if source is None and corpus is None:
-        say("No --data.source was given, so this trains on generated reviews")
-        source = demo_source(corpus_cache(run))
     if corpus is not None:  # a corpus that came with the job is read where it lies
         corpus = storage.absolute(corpus) if source is None else lasting(corpus)
     return override(

@@ -1,5 +1,6 @@
 """From what the user typed to the files that it names."""
 
+import hashlib
 import os
 import re
 import stat
@@ -20,7 +21,7 @@ NOT_DATA = re.compile(
 class SourceFile:
     url: str
     size: int  # bytes as stored
-    stamp: str  # changes when the content does: the modification time in nanoseconds, or the ETag
+    stamp: str  # changes when the content does: the modification time in nanoseconds, an ETag or a hash
 
 
 def list_files(source: str) -> list[SourceFile]:
@@ -59,4 +60,7 @@ def _local_file(path: str, _: dict[str, Any]) -> SourceFile:
     status = os.stat(path)  # follows links, and keeps the nanoseconds that a listing rounds away
     if not stat.S_ISREG(status.st_mode):
         raise UserError(f"{path} is not a regular file: save it to one first")
+    if storage.in_job_copy(path):  # unpacked anew for each job, so its time says nothing
+        with open(path, "rb") as file:
+            return SourceFile(path, status.st_size, hashlib.file_digest(file, "sha256").hexdigest())
     return SourceFile(path, status.st_size, str(status.st_mtime_ns))

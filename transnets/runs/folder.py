@@ -37,16 +37,21 @@ class RunFolder:
             raise UserError(f"--run.dir {self.url} is a file, or lies under one; give a folder") from None
         if "run.json" not in names:
             corpus = settings.data.corpus
-            if others := [name for name in names if name[0] != "." and f"{self.url}/{name}" != corpus]:
+            at_risk = [name for name in names if name[0] != "." or name == ".ray"]  # training clears .ray
+            if others := [name for name in at_risk if not f"{corpus}/".startswith(f"{self.url}/{name}/")]:
                 raise UserError(
                     f"--run.dir {self.url} holds files that are no run, such as {others[0]!r}; "
                     "give a new or empty folder"
                 )
         elif "settings.yaml" in names:
             self._compare(settings)
+        else:
+            self.record()  # the user may have a file of that name
 
     def _compare(self, settings: Settings) -> None:
         old, new = flatten(self.settings()), flatten(settings)
+        for flat in (old, new):
+            flat["data.source"] = storage.identity(flat["data.source"] or "")
         both_have_sources = old["data.source"] and new["data.source"]
         for name in [name for name in new if name not in MAY_CHANGE]:
             if old[name] != new[name] and (both_have_sources or not name.startswith("data.")):
