@@ -1,6 +1,7 @@
 """A corpus in a few lines, for the terminal."""
 
 from transnets.corpus.store import Manifest
+from transnets.paper import DATA_SETS, DataSet
 
 LONGEST_ID = 40
 MEANINGS = {
@@ -36,7 +37,25 @@ def describe(manifest: Manifest) -> str:
             "Users with the most rows: "
             + ", ".join(f"{_show(user['id'])} {user['rows']:,}" for user in manifest.largest_users),
         ]
+    if published := DATA_SETS.get(manifest.settings.get("name", "")):
+        lines += _beside_paper(manifest, published)
     return "\n".join(lines)
+
+
+def _beside_paper(manifest: Manifest, published: DataSet) -> list[str]:
+    counts = {
+        "rows read": (manifest.rows, published.rows),
+        "reviews kept": (manifest.kept, published.reviews),
+        "users": (manifest.users, published.users),
+        "items": (manifest.items, published.items),
+    }
+    return [
+        f"{published.title:14}{'this corpus':>13}{'Table 1':>13}",
+        *(f"  {label:12}{ours:13,}{theirs:13,}" for label, (ours, theirs) in counts.items()),
+        "The paper drops only reviews with no text, so the counts kept here can be lower."
+        if manifest.rows == published.rows
+        else "The rows read differ from the paper's, so this is not the file that it used.",
+    ]
 
 
 def _show(name: str) -> str:

@@ -1,12 +1,14 @@
 """Run the training loop on Ray Train's workers, and start them again when one of them is lost."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ray.train
 import ray.train.torch
 import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from transnets import storage
 from transnets.config import TrainSettings
@@ -16,28 +18,40 @@ from transnets.jobs.nodes import capacity
 from transnets.jobs.placement import Placement, place
 from transnets.jobs.rendezvous import NodeTorchConfig
 from transnets.jobs.session import user_errors
+from transnets.jobs.solo import SoloTrainer
 from transnets.jobs.stream import stream
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
+from transnets.runs.stopping import stoppable
 from transnets.training.checkpoints import Checkpoints, State
+from transnets.training.learner import Stream
 from transnets.training.stages import learn
 
+READERS = {"cpu": 1, "cuda": 4}  # Ray Data tasks at once, for each worker
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
 
 def work(job: dict[str, Any]) -> None:
     """What every worker runs."""
     torch.set_num_threads(job["threads"])
+    device = ray.train.torch.get_device()
+    examples: Stream = partial(stream, readers=READERS[device.type])
+    if not job["alone"]:
+        examples = stoppable(examples, job["run"])
     with explained():
-        learn(RunFolder(job["run"]), Corpus(job["corpus"]), ray.train.torch.get_device(), stream)
+        learn(RunFolder(job["run"]), Corpus(job["corpus"]), device, examples)
 
 
-def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int) -> None:
-    """Train until the run's latest checkpoint is its last. A fault that the user must mend is not retried."""
+def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int, alone: bool = True) -> None:
+    """Train until the run's latest checkpoint is its last. A fault that the user must mend is not retried.
+
+    A run that is not `alone` is one of an experiment's: it shares the cluster, and can be asked to stop.
+    """
     checkpoints = Checkpoints(run.url)
-    job = {"run": run.url, "corpus": corpus.url}
-    placement = place(train, capacity(), batch_size)
-    say(f"Training on {placement}")
+    job = {"run": run.url, "corpus": corpus.url, "alone": alone}
+    placement = place(train, capacity(), batch_size, alone)
+    if alone:
+        say(f"Training on {placement}")
     failures, reached = 0, -1
     while not ((state := checkpoints.latest()) and state.finished):
         if state:
@@ -54,28 +68,29 @@ def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int) -
                 if failures == MOST_FAILURES:
                     raise
                 say("A worker failed; starting the workers again")
-            placement = _place_again(train, placement, batch_size)
+            placement = _place_again(train, placement, batch_size, alone)
     storage.remove(f"{run.url}/.ray")
 
 
-def _place_again(train: TrainSettings, before: Placement, batch_size: int) -> Placement:
+def _place_again(train: TrainSettings, before: Placement, batch_size: int, alone: bool) -> Placement:
     """Keep the number of workers if the cluster still can. Fewer would see the same batches."""
     train = replace(train, device="gpu" if before.gpu else "cpu")
     try:
-        return place(replace(train, workers=before.workers), capacity(), batch_size)
+        return place(replace(train, workers=before.workers), capacity(), batch_size, alone)
     except UserError:
-        smaller = place(replace(train, workers=None), capacity(), batch_size)
+        smaller = place(replace(train, workers=None), capacity(), batch_size, alone)
         say(f"The cluster has shrunk; going on with {smaller}")
         return smaller
 
 
-def _trainer(job: dict[str, Any], placement: Placement) -> ray.train.torch.TorchTrainer:
+def _trainer(job: dict[str, Any], placement: Placement) -> DataParallelTrainer:
     filesystem, path = storage.locate(job["run"])
     resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {})
-    return ray.train.torch.TorchTrainer(
+    team = partial(ray.train.torch.TorchTrainer, torch_config=NodeTorchConfig())
+    trainer: Any = team if placement.workers > 1 else SoloTrainer
+    return trainer(
         work,
         train_loop_config=job | {"threads": placement.threads},
-        torch_config=NodeTorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources
         ),

@@ -68,6 +68,10 @@ def _start_api_server_without_probes(node: Node, **arguments: Any) -> None:
         _start_api_server(node, **arguments)
 
 
+def lacks_api_server() -> bool:
+    return not ray._private.worker.global_worker.node.webui_url
+
+
 def _drop_train_cleaner() -> None:
     """Train's cleaner works through the API server. With none, each fit() would wait 12 s for it to stop."""
     from ray.train.v2._internal.execution.callback import ControllerCallback

@@ -1,0 +1,87 @@
+"""A comparison's rows, statistics and tables, from made-up predictions."""
+
+import numpy as np
+import pytest
+from scipy.stats import ttest_ind, ttest_rel
+
+from transnets.config import Settings, flatten, override
+from transnets.corpus.reviews import Split
+from transnets.experiments.comparison import Scored, compared, difference
+from transnets.experiments.lineup import DESIGNS, LEAKY, CompareSettings, lineup
+from transnets.experiments.tables import describe, latex, markdown, tables
+
+
+@pytest.fixture
+def ratings(corpus):
+    return corpus.reviews.rating[corpus.reviews.rows(Split.TEST)].astype(float)
+
+
+@pytest.fixture
+def comparison(corpus, ratings):
+    scored = {
+        "bias": [Scored(0, ratings + 0.5, 0.9)],
+        "deepconn": [Scored(0, ratings + 1, 0.7), Scored(1, ratings - 2, 0.9)],
+        LEAKY: [Scored(0, ratings)],
+    }
+    return compared(corpus, CompareSettings([*scored, "mf"]), scored, {"mf": "it diverged"})
+
+
+def test_the_papers_models_get_the_papers_recipe_and_the_users_settings():
+    rows = lineup(override(Settings(), {"model.filters": 7}), CompareSettings(seeds=[3, 4]))
+    assert [name for name, runs in rows.items() if runs[0].recipe == "default"] == ["default"]
+    assert (rows["transnet"][0].train.loss, rows["default"][0].train.loss) == ("absolute", "squared")
+    assert {run.model.filters for runs in rows.values() for run in runs} == {7}
+    assert ([run.seed for run in rows["mf"]], len(rows["bias"])) == ([3, 4], 1)
+    assert LEAKY not in rows
+
+
+def test_each_rejected_design_differs_from_transnet_in_one_setting():
+    choice = CompareSettings(["transnet", *DESIGNS])
+    rows = lineup(override(Settings(), {"model.target_steps": 30}), choice)
+    plain, *designs = (flatten(runs[0]).items() for runs in rows.values())
+    assert [{k: v for k, v in design if (k, v) not in plain} for design in designs] == [
+        {"model.joint_loss": True},
+        {"model.target_steps": 30},
+        {"model.shared_encoder": True},
+        {"model.transform_dropout": False},
+    ]
+    assert choice.pairs == [(design, "transnet") for design in DESIGNS]
+
+
+def test_one_seed_gives_the_paired_t_test_with_bonferronis_correction():
+    ours, theirs = np.random.default_rng(0).exponential([[1.0], [1.5]], (2, 500))
+    expected, found = ttest_rel(ours, theirs), difference(ours[None], theirs[None], 5)
+    assert found["p_value"] == pytest.approx(5 * expected.pvalue)
+    assert found["interval"] == pytest.approx(tuple(expected.confidence_interval(0.99)))
+    assert difference(ours[None], ours[None], 5)["p_value"] == 1
+
+
+def test_where_only_seeds_differ_it_is_welchs_test():
+    ours, theirs = np.array([1.0, 1.3, 0.8]), np.array([1.2, 1.25, 1.1])
+    found = difference(ours[:, None] * np.ones(1000), theirs[:, None] * np.ones(1000), 1)
+    assert found["p_value"] == pytest.approx(ttest_ind(ours, theirs, equal_var=False).pvalue)
+
+
+def test_the_best_is_picked_on_validation_and_is_never_the_leak(comparison):
+    models = comparison["models"]
+    assert comparison["best"] == "deepconn"
+    assert [models[name]["mse"] for name in ("bias", "deepconn", LEAKY)] == [0.25, 2.5, 0]
+    assert (models["deepconn"]["mae"], models["deepconn"]["mse_sd"]) == pytest.approx((1.5, 4.5**0.5))
+    assert f"{LEAKY} (illustration)" in describe(comparison)
+    assert "mf failed: it diverged" in describe(comparison)
+
+
+def test_groups_count_training_reviews_and_cover_every_row(corpus, ratings):
+    reviews = corpus.reviews
+    cold = ~np.isin(reviews.item[reviews.rows(Split.TEST)], reviews.item[reviews.rows(Split.TRAIN)])
+    found = compared(corpus, CompareSettings(["mf"]), {"mf": [Scored(0, ratings + cold, 1.0)]}, {})
+    sizes = found["data"]["test_rows_by_item_reviews"]
+    assert (sizes["0"], sum(sizes.values())) == (cold.sum(), len(ratings))
+    assert found["models"]["mf"]["mse_by_item_reviews"] == dict.fromkeys(sizes, 0) | {"0": 1}
+
+
+def test_a_users_text_stays_text(comparison):
+    comparison["data"]["source"] = ["/in/<b>a_b|c & 5%\n\\input{x} [y](z).csv"]
+    table = tables(comparison)[0]
+    assert r"&lt;b>a\_b\|c &amp; 5% \\input{x} \[y\](z).csv" in markdown(table)
+    assert r"\textless{}b\textgreater{}a\_b\textbar{}c \& 5\% \textbackslash{}input\{x\}" in latex(table)

@@ -1,0 +1,103 @@
+"""`compare` and `tune` from the command line, on generated reviews."""
+
+import json
+import sys
+
+import pytest
+
+from tests.commands import CHECKOUT, Command
+from tests.toy import few_reviews, write_reviews
+from transnets import storage
+from transnets.cli import main
+from transnets.config import Settings, override
+from transnets.experiments.space import TuneSettings, checked
+from transnets.experiments.sweep import Sweep
+from transnets.flags import parse_settings, settings_parser
+from transnets.runs.folder import RunFolder
+
+SMALL = ["--model.filters", "8", "--model.document_tokens", "60"]
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_compare_writes_its_tables_and_trains_nothing_twice(tmp_path, corpus):
+    flags = [
+        "compare",
+        "--data.corpus",
+        corpus.url,
+        "--run.dir",
+        str(tmp_path),
+        "--train.max_steps",
+        "30",
+        *SMALL,
+    ]
+    assert main([*flags, "--compare.models", "[deepconn-test-reviews,deepconn,default]"]) == 0
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("models/*/*/checkpoint_*/*")}
+    assert main([*flags, "--compare.models", "[mean,bias,deepconn-test-reviews,deepconn,default]"]) == 0
+
+    assert written == {path: path.stat().st_mtime_ns for path in written} != {}
+    models = json.loads((tmp_path / "comparison.json").read_text())["models"]
+    assert models.pop("deepconn-test-reviews")["mse"] != models["deepconn"]["mse"]
+    assert sorted(path.name for path in (tmp_path / "models").iterdir()) == sorted(models)
+    for name, model in models.items():
+        report = RunFolder(str(tmp_path / model["runs"][0]["run"])).report()
+        assert model["mse"] == pytest.approx(report["test"]["mse"])
+        assert f"| {name} " in (tmp_path / "comparison.md").read_text()
+        assert f"\n{name} " in (tmp_path / "comparison.tex").read_text()
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_asha_stops_a_trial_of_two_workers_and_frees_their_cores(tmp_path, corpus):
+    import ray
+
+    from transnets.jobs.trials import run_trials
+
+    changes = {"run.dir": str(tmp_path), "train.workers": 2, "train.max_steps": 10**6, "model.filters": 8}
+    settings = override(Settings(), changes)
+    sweep = Sweep(settings, checked(TuneSettings(trials=2, grace_steps=4), settings))
+    sweep.end(sweep.next_trial(), "finished", [{"step": 4, "mse": 0.0}])  # no real trial can match this one
+    run_trials(sweep, settings, corpus)
+
+    assert (sweep.trials[1].status, sweep.trials[1].scored) == ("stopped", True)
+    assert ray.get(
+        ray.remote(lambda: 1).options(num_cpus=ray.cluster_resources()["CPU"]).remote(), timeout=30
+    )
+
+
+def test_a_killed_sweep_in_a_bucket_goes_on_past_a_failed_trial(tmp_path, bucket):
+    source, url = write_reviews(tmp_path / "reviews.jsonl", few_reviews(500)), f"{bucket}/all/mine"
+    command = [
+        sys.executable,
+        CHECKOUT / "rayjobs/tune.py",
+        "--run.dir",
+        f"{bucket}/all",
+        "--train.max_steps",
+        "12",
+        *SMALL,
+    ]
+    command += ["--tune.datasets.mine", source, "--tune.search", "grid", "--tune.parallel", "2"]
+    command += ["--tune.space", "{train.learning_rate: [0.002, 1e30, 0.0001]}"]
+
+    def statuses():
+        file = f"{url}/trials.json"
+        return [trial["status"] for trial in storage.read_json(file)] if storage.exists(file) else []
+
+    with Command(*command) as job:  # leaving the block kills it
+        job.until(lambda: statuses()[:2] == ["finished", "failed"])
+    before = storage.read_json(f"{url}/trials.json")
+    assert not storage.exists(f"{url}/result.json")
+    storage.remove(f"{url}/.lock")  # rather than wait for the dead job's lease to run out
+    with Command(*command) as job:
+        assert job.wait() == 0
+
+    trials = storage.read_json(f"{url}/trials.json")
+    assert (statuses(), trials[:2]) == (["finished", "failed", "finished"], before[:2])
+    assert "not finite" in trials[1]["error"]
+    best = min(trials[::2], key=lambda trial: trial["validation_mse"])
+    assert [n for n in range(3) if storage.exists(f"{url}/trials/00{n}/report.json")] == [best["number"]]
+    assert storage.read_json(f"{bucket}/all/winners.json")["mine"]["trial"] == best["number"]
+    assert storage.read_bytes(f"{url}/grid.png").startswith(b"\x89PNG")
+
+    storage.copy(f"{url}/best.yaml", config := str(tmp_path / "best.yaml"))
+    settings = parse_settings(settings_parser("train", ""), ["--config", config])
+    assert (settings.train.learning_rate, settings.run.dir) == (best["values"]["train.learning_rate"], None)
+    assert (settings.data.source, settings.model.filters) == (source, 8)

@@ -1,0 +1,134 @@
+"""A sweep's record, its search, its winner and its folder, with made-up validation errors and no Ray."""
+
+from types import SimpleNamespace
+
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+
+from tests.toy import CPU, corpus_of, few_reviews, started, train_here
+from transnets.config import Settings, override
+from transnets.errors import UserError
+from transnets.experiments.figure import draw
+from transnets.experiments.folder import ExperimentFolder
+from transnets.experiments.hparams import log_end, log_start
+from transnets.experiments.space import TuneSettings, checked
+from transnets.experiments.sweep import Sweep
+from transnets.experiments.winner import points, winner
+from transnets.runs.stopping import Stopped, request_stop, stoppable, withdraw_stop
+from transnets.training import stages
+from transnets.training.learner import read_in_process
+
+
+def settings_in(folder, **changes):
+    return override(Settings(), {"run.dir": str(folder)} | changes)
+
+
+def sweep_in(folder, **tune):
+    return Sweep(settings := settings_in(folder), checked(TuneSettings(**tune), settings))
+
+
+def run_next(sweep, mse, status="finished"):
+    trial = sweep.next_trial()
+    sweep.end(trial, status, [{"step": 500, "mse": mse(trial.values)}, {"step": 600, "mse": 9.0}])
+    return trial
+
+
+def test_the_search_closes_in_on_the_best(tmp_path):
+    sweep = sweep_in(tmp_path, trials=30, space={"model.dropout": {"low": 0, "high": 0.9}})
+    misses = [run_next(sweep, lambda v: abs(v["model.dropout"] - 0.2)).validation_mse for _ in range(30)]
+    assert sum(misses[10:]) / 20 < 0.18  # points drawn at random would miss by 0.29
+    assert winner(sweep).validation_mse == min(misses)
+
+
+def test_no_point_is_tried_twice_while_others_are_left(tmp_path):
+    sweep = sweep_in(tmp_path, space={"model.layers": {"low": 1, "high": 8}})
+    layers = [run_next(sweep, lambda v: v["model.layers"]).values["model.layers"] for _ in range(8)]
+    assert sorted(layers) == list(range(1, 9))
+
+
+def test_a_sweep_goes_on_with_its_unfinished_trials_only(tmp_path):
+    sweep = sweep_in(tmp_path, trials=6)
+    for status in ("finished", "stopped", "failed", "lost"):
+        run_next(sweep, lambda v: 1.0, status)
+    running = sweep.next_trial()
+
+    again = sweep_in(tmp_path, trials=6)
+    rest = [again.next_trial() for _ in range(again.remaining)]
+    assert [trial.number for trial in rest] == [3, 4, 5]
+    assert rest[1].values == running.values
+
+
+def test_asha_remembers_the_trials_of_an_earlier_job(tmp_path):
+    from transnets.jobs.trials import Halving
+
+    run_next(sweep_in(tmp_path), lambda v: 1.0)
+    halving = Halving(sweep_in(tmp_path))
+    for name, step, mse in [("young", 499, 2.0), ("poor", 500, 1.1), ("good", 500, 0.9)]:
+        trial = SimpleNamespace(trial_id=name, config={"run": str(tmp_path / name)})
+        halving.on_trial_add(None, trial)
+        assert halving.on_trial_result(None, trial, {"step": step, "mse": mse}) == halving.CONTINUE
+    assert [path.parent.name for path in tmp_path.glob("*/.stop")] == ["poor"]
+
+
+def test_a_failed_trial_never_wins(tmp_path):
+    sweep = sweep_in(tmp_path)
+    run_next(sweep, lambda v: 0.1, "failed")
+    with pytest.raises(UserError, match="every trial"):
+        winner(sweep)
+    assert run_next(sweep, lambda v: 2.0) is winner(sweep)
+
+
+def test_a_grid_is_judged_and_drawn_by_the_mean_over_seeds(tmp_path):
+    sweep = sweep_in(tmp_path, search="grid", seeds=[0, 1], space={"model.layers": [1, 2]})
+    mse = {(1, 0): 0.5, (1, 1): 2.5, (2, 0): 1.2, (2, 1): 1.0}
+    while sweep.remaining:
+        run_next(sweep, lambda v: mse[v["model.layers"], v["seed"]])
+    assert winner(sweep).values == {"model.layers": 2, "seed": 1}
+    line, _, (bars,) = draw(points(sweep.trials)).axes[0].containers[0]
+    assert list(line.get_ydata()) == pytest.approx([1.5, 1.1])
+    assert bars.get_segments()[0][:, 1] == pytest.approx([1.5 - 2**0.5, 1.5 + 2**0.5])
+
+
+def test_tensorboard_gets_a_trials_settings_and_its_lowest_error(tmp_path):
+    trial = run_next(
+        sweep_in(tmp_path, space={"model.layers": [4], "train.loss": ["squared"]}), lambda v: 1.5
+    )
+    log_start(str(tmp_path), trial)
+    log_end(str(tmp_path), trial)
+    start, end = (
+        next(LegacyEventFileLoader(str(f)).Load()).summary.value[0] for f in sorted(tmp_path.glob("events*"))
+    )
+    hparams = parse_session_start_info_plugin_data(start.metadata.plugin_data.content).hparams
+    assert (hparams["model.layers"].number_value, hparams["train.loss"].string_value) == (4, "squared")
+    assert (end.tag, end.simple_value) == ("best_validation_mse", 1.5)
+
+
+def test_a_stopped_run_can_go_on_as_if_it_never_was(tmp_path, corpus):
+    changes = {"train.max_steps": 90, "train.batch_size": 20, "model.filters": 8}
+    run = started(tmp_path / "stopped", corpus, changes)
+    request_stop(run.url)
+    with pytest.raises(Stopped):
+        stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
+    withdraw_stop(run.url)
+    state = stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
+    assert state.best["mse"] == pytest.approx(
+        train_here(tmp_path / "plain", corpus, changes)["validation"]["mse"]
+    )
+
+
+def test_a_folder_is_refused_unless_it_holds_the_same_work(tmp_path, corpus):
+    url = tmp_path / "sweep"
+    ExperimentFolder("tune", settings_in(url), {"tune.search": "grid"}).claim(corpus)
+    ExperimentFolder("tune", settings_in(url, **{"train.workers": 2}), {"tune.search": "grid"}).check(corpus)
+    other = corpus_of(tmp_path, few_reviews(300))
+    for folder, data, message in [
+        (ExperimentFolder("tune", settings_in(url, seed=1)), None, "--seed 0, not 1"),
+        (ExperimentFolder("tune", settings_in(url), {"tune.search": "optuna"}), None, "--tune.search grid"),
+        (ExperimentFolder("tune", settings_in(url)), other, "other data"),
+        (ExperimentFolder("compare", settings_in(url)), None, "did not write"),
+        (ExperimentFolder("tune", settings_in(tmp_path)), None, "did not write"),
+        (ExperimentFolder("tune", settings_in(tmp_path / "reviews.jsonl" / "x")), None, "is a file"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            folder.check(data)

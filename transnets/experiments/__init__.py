@@ -1,0 +1,1 @@
+"""Many runs on one corpus: comparisons and sweeps. Nothing here needs Ray."""

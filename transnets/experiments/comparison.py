@@ -1,0 +1,125 @@
+"""From several models' test predictions to the figures of `comparison.json`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from transnets.corpus.reviews import Reviews, Split
+from transnets.corpus.store import Corpus
+from transnets.evaluation.metrics import errors
+from transnets.experiments.lineup import LEAKY, CompareSettings
+from transnets.paper import COLUMNS, DATA_SETS
+
+LEVEL = 0.95  # that all of a comparison's intervals hold together
+GROUPS = {
+    "0": 0,
+    "1": 1,
+    "2-4": 2,
+    "5-19": 5,
+    "20-99": 20,
+    "100+": 100,
+}  # the fewest training reviews in each
+
+
+@dataclass
+class Scored:
+    """One row's model with one seed. The leaky illustration has no run and no validation MSE."""
+
+    seed: int
+    predictions: np.ndarray  # for the test rows
+    validation_mse: float | None = None
+    run: str | None = None  # within the comparison's folder
+
+
+def compared(
+    corpus: Corpus, choice: CompareSettings, scored: dict[str, list[Scored]], failed: dict[str, str]
+) -> dict[str, Any]:
+    reviews, manifest = corpus.reviews, corpus.manifest
+    ratings = reviews.rating[reviews.rows(Split.TEST)].astype(np.float64)
+    published = DATA_SETS.get(manifest.settings.get("name", ""))
+    theirs = dict(zip(COLUMNS, published.mse, strict=True)) if published else {}
+    groups = {side: _groups(reviews, getattr(reviews, side)) for side in ("user", "item")}
+    losses = {name: np.stack([(s.predictions - ratings) ** 2 for s in runs]) for name, runs in scored.items()}
+
+    models: dict[str, dict[str, Any]] = {}
+    for name in [name for name in choice.models if name in scored]:
+        models[name] = _figures(scored[name], ratings) | {
+            "illustration": name == LEAKY,
+            "paper_mse": theirs.get(name),
+        }
+        loss = losses[name].mean(axis=0)
+        for side, members in groups.items():
+            models[name][f"mse_by_{side}_reviews"] = {
+                k: float(loss[rows].mean()) for k, rows in members.items()
+            }
+    usable = [name for name in models if name != LEAKY]
+    return {
+        "data": {
+            "name": published and published.title,
+            "source": [file["url"] for file in manifest.source],
+            "split": manifest.settings["split"],
+            "core": manifest.settings["core"],
+            "reviews": manifest.kept,
+            "test_rows": len(ratings),
+            **{
+                f"test_rows_by_{side}_reviews": {label: len(rows) for label, rows in members.items()}
+                for side, members in groups.items()
+            },
+        },
+        "models": models,
+        "failed": failed,
+        "best": min(usable, key=lambda name: models[name]["validation_mse"]),
+        "against": choice.reference,
+        "correction": {"method": "bonferroni", "comparisons": len(choice.pairs), "level": LEVEL},
+        "comparisons": [
+            {"model": a, "against": b} | difference(losses[a], losses[b], len(choice.pairs))
+            for a, b in choice.pairs
+            if a in models and b in models
+        ],
+    }
+
+
+def difference(ours: np.ndarray, theirs: np.ndarray, comparisons: int) -> dict[str, Any]:
+    """One model's MSE less another's, from their squared errors as [seeds, rows], by Bonferroni's rule.
+
+    The variance has a part for the draw of test rows, which are paired, and one for each model's seeds.
+    The degrees of freedom are Welch and Satterthwaite's.
+    """
+    gaps = ours.mean(axis=0) - theirs.mean(axis=0)
+    samples = [sample for sample in (gaps, ours.mean(axis=1), theirs.mean(axis=1)) if len(sample) > 1]
+    parts = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    gap, reach = float(gaps.mean()), 0.0
+    p_value = float(gap == 0)
+    if variance := parts.sum():
+        freedom = 1 / np.sum((parts / variance) ** 2 / [len(sample) - 1 for sample in samples])
+        reach = float(stdtrit(freedom, 1 - (1 - LEVEL) / 2 / comparisons) * variance**0.5)
+        p_value = float(2 * stdtr(freedom, -abs(gap) / variance**0.5))
+    return {
+        "difference": gap,
+        "interval": [gap - reach, gap + reach],
+        "p_value": min(1.0, p_value * comparisons),
+        "uncorrected_p_value": p_value,
+    }
+
+
+def _figures(runs: list[Scored], ratings: np.ndarray) -> dict[str, Any]:
+    """Each figure is the mean of the seeds' own. Averaging their predictions would score an ensemble."""
+    each = [errors(run.predictions, ratings) for run in runs]
+    validation = [run.validation_mse for run in runs if run.validation_mse is not None]
+    return {key: float(np.mean([seed[key] for seed in each])) for key in each[0]} | {
+        "mse_sd": float(np.std([seed["mse"] for seed in each], ddof=1)) if len(runs) > 1 else None,
+        "validation_mse": float(np.mean(validation)) if validation else None,
+        "runs": [
+            {"seed": run.seed, "run": run.run, "mse": seed["mse"], "validation_mse": run.validation_mse}
+            for run, seed in zip(runs, each, strict=True)
+        ],
+    }
+
+
+def _groups(reviews: Reviews, owners: np.ndarray) -> dict[str, np.ndarray]:
+    """The places among the test rows, by how many training reviews their owner has. No group is empty."""
+    counts = np.bincount(owners[reviews.rows(Split.TRAIN)], minlength=owners.max() + 1)
+    group = np.digitize(counts[owners[reviews.rows(Split.TEST)]], list(GROUPS.values())) - 1
+    return {label: np.flatnonzero(group == n) for n, label in enumerate(GROUPS) if n in group}

@@ -1,0 +1,169 @@
+"""What a sweep searches, and how: its settings, checked before any work starts."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, Literal
+
+from transnets import storage
+from transnets.config import Settings, flatten, override, resolve
+from transnets.errors import UserError
+from transnets.experiments.lineup import UNSEEDED, check_seeds
+from transnets.flags import Parser, settings_parser
+from transnets.paper import DATA_SETS
+
+DEFAULT_TRIALS = 20
+MOST_TRIALS = 10_000
+DEFAULT_SPACE: dict[str, Any] = {
+    "model.layers": {"low": 1, "high": 10},
+    "train.learning_rate": {"low": 0.0003, "high": 0.01, "log": True},
+    "model.dropout": {"low": 0.0, "high": 0.7},
+}
+
+
+@dataclass
+class TuneSettings:
+    """The search.
+
+    Args:
+        trials: How many runs to try on each data set. If unset, 20, or the whole grid.
+        space: For each setting to search, a list of values or a range such as {low: 1, high: 10, log: true}.
+            If unset: those of model.layers, train.learning_rate and model.dropout that are not given.
+        search: optuna picks points and stops poor trials early (ASHA); grid trains every point to its end.
+        seeds: In a grid, train each point once with each of these, as in [0,1,2].
+        grace_steps: ASHA first judges a trial after this many steps.
+        reduction: At each judgement one trial in this many goes on, for this many times as long.
+        parallel: The most trials at once. If unset, as many as the cluster holds.
+        datasets: Names and their sources, to sweep in turn. Paths start from --data.source, if it is given.
+    """
+
+    trials: int | None = None
+    space: dict[str, Any] | None = None
+    search: Literal["optuna", "grid"] = "optuna"
+    seeds: list[int] | None = None
+    grace_steps: int = 500
+    reduction: int = 3
+    parallel: int | None = None
+    datasets: dict[str, str] | None = None
+
+    @property
+    def count(self) -> int:
+        if self.search == "optuna":
+            return self.trials or DEFAULT_TRIALS
+        return min(self.trials or MOST_TRIALS, _grid_size(self))
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """The settings that a sweep cannot change when it goes on."""
+        return {
+            f"tune.{k}": getattr(self, k) for k in ("space", "search", "seeds", "grace_steps", "reduction")
+        }
+
+
+def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ()) -> TuneSettings:
+    """`tune` with its space filled in, by dotted names, and typed. `given` names the user's own settings."""
+    resolve(settings)
+    for name, least in {"trials": 1, "grace_steps": 1, "reduction": 2, "parallel": 1}.items():
+        if (value := getattr(tune, name)) is not None and not least <= value < 10**9:
+            raise UserError(f"--tune.{name} must be at least {least} and below a billion, not {value}")
+    check_seeds("--tune.seeds", tune.seeds)
+    if tune.seeds and tune.search != "grid":
+        raise UserError("--tune.seeds needs --tune.search grid")
+    space = tune.space
+    if space is None:
+        unused = () if settings.model.name.startswith("transnet") else ("model.layers",)
+        space = {name: domain for name, domain in DEFAULT_SPACE.items() if name not in (*given, *unused)}
+    parser = settings_parser("tune", "")
+    space = {name: _domain(parser, settings, name, domain, tune.search) for name, domain in _entries(space)}
+    if not space:
+        raise UserError(
+            "--tune.space is empty, or its settings are all fixed by other flags: nothing to search"
+        )
+    if untrained := set(space.get("model.name", [settings.model.name])) & set(UNSEEDED):
+        raise UserError(f"--model.name {min(untrained)} takes no training steps, so it has nothing to tune")
+    tune = replace(tune, space=space)
+    if (size := _grid_size(tune) if tune.search == "grid" else tune.count) > MOST_TRIALS:
+        raise UserError(
+            f"--tune.trials and --tune.space may make at most {MOST_TRIALS:,} trials, not {size:,}"
+        )
+    data_sets(tune, settings)
+    return tune
+
+
+def grid(tune: TuneSettings) -> list[dict[str, Any]]:
+    """Every point with the first seed, then every point with the next."""
+    axes = ({"seed": tune.seeds} if tune.seeds else {}) | (tune.space or {})
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def data_sets(tune: TuneSettings, settings: Settings) -> dict[str, Settings]:
+    """The settings of each named data set's sweep, which gets a folder of that name."""
+    if tune.datasets and (settings.data.corpus or settings.data.name):
+        raise UserError(
+            "--tune.datasets gives each data set its own corpus: leave out --data.corpus and --data.name"
+        )
+    found = {}
+    for name, source in (tune.datasets or {}).items():
+        if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name):
+            raise UserError(f"--tune.datasets: the name {name!r} must be letters, digits, - and _")
+        if settings.data.source and not (
+            storage.is_remote(source) or source.startswith(("/", "~", "file://"))
+        ):
+            source = f"{settings.data.source.rstrip('/')}/{source}"
+        changes = {"data.source": source, "data.name": name if name in DATA_SETS else None}
+        found[name] = override(settings, changes | {"run.dir": f"{settings.run.dir}/{name}"})
+    return found
+
+
+def _grid_size(tune: TuneSettings) -> int:
+    return math.prod(map(len, (tune.space or {}).values())) * len(tune.seeds or [0])
+
+
+def _entries(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Names may be dotted or nested."""
+    for name, domain in space.items():
+        if not prefix and name in ("model", "train") and isinstance(domain, Mapping):
+            yield from _entries(domain, f"{name}.")
+        else:
+            yield f"{prefix}{name}", domain
+
+
+def _domain(parser: Parser, settings: Settings, name: str, domain: Any, search: str) -> Any:
+    """A list of values, or `low`, `high` and `log`. Each value passes the checks that its flag would."""
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, Mapping | list):
+            raise UserError(f"--{name} takes a single value, not {value}")
+        value = parser.parse_object({name: value}, defaults=False).get(name)
+        if value is None:
+            raise UserError(f"--{name} needs a value, not null")
+        resolve(override(settings, {name: value}))
+        return value
+
+    try:
+        if name not in flatten(settings):
+            raise UserError(parser.no_such(name))
+        if name != "recipe" and not name.startswith(("model.", "train.")):
+            raise UserError(f"only the recipe and model and train settings can be searched, not {name}")
+        if isinstance(domain, list) and domain:
+            return list(dict.fromkeys(map(typed, domain)))
+        if not isinstance(domain, Mapping) or domain.keys() - {"log"} != {"low", "high"}:
+            raise UserError(
+                f"{name} must be a list of values, or a range with low, high and maybe log, not {domain}"
+            )
+        low, high, log = typed(domain["low"]), typed(domain["high"]), domain.get("log", False)
+        if type(low) not in (int, float) or not low < high:
+            raise UserError(
+                f"the range of {name} must run from a number to a larger one, not {low} to {high}"
+            )
+        if not isinstance(log, bool) or (log and low <= 0):
+            raise UserError(f"log must be true or false, and true only where {name} starts above 0")
+        if search != "grid":
+            return {"low": low, "high": high, "log": log}
+        if isinstance(low, float) or log or high - low >= MOST_TRIALS:
+            raise UserError(f"a grid needs a list of values for {name}, or a short range of whole numbers")
+        return list(range(low, high + 1))
+    except UserError as error:
+        raise UserError(f"--tune.space: {error}") from None

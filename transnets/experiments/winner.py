@@ -1,0 +1,70 @@
+"""Pick a sweep's winner on validation data, and write what the sweep leaves behind.
+
+best.yaml       the winner's settings, as `transnets train --config` takes them
+grid.png, .pdf  a grid's plot
+result.json     written last: the points, the winner and its report
+"""
+
+import statistics
+from collections import Counter, defaultdict
+from typing import Any
+
+from transnets import storage
+from transnets.config import override
+from transnets.errors import UserError
+from transnets.evaluation import report as reports
+from transnets.experiments.figure import write_figure
+from transnets.experiments.sweep import Sweep, Trial, show
+from transnets.runs.folder import write_settings
+
+
+def points(trials: list[Trial]) -> list[dict[str, Any]]:
+    """Each point that was scored, with the mean over its seeds. The best is first, as is its best trial."""
+    groups = defaultdict(list)
+    for trial in trials:
+        if trial.scored:
+            point = tuple((name, value) for name, value in trial.values.items() if name != "seed")
+            groups[point].append((trial.validation_mse or 0.0, trial.number))
+    found: list[dict[str, Any]] = [
+        {
+            "values": dict(point),
+            "validation_mse": statistics.fmean(mse for mse, _ in runs),
+            "validation_mse_sd": statistics.stdev(mse for mse, _ in runs) if len(runs) > 1 else None,
+            "trials": [number for _, number in sorted(runs)],
+        }
+        for point, runs in groups.items()
+    ]
+    return sorted(found, key=lambda point: point["validation_mse"])
+
+
+def winner(sweep: Sweep) -> Trial:
+    if ranked := points(sweep.trials):
+        return sweep.trials[ranked[0]["trials"][0]]
+    raise UserError(f"every trial in {sweep.url} failed; the first with: {sweep.trials[0].error}")
+
+
+def conclude(sweep: Sweep, best: Trial, report: dict[str, Any]) -> dict[str, Any]:
+    write_settings(f"{sweep.url}/best.yaml", override(sweep.run(best).settings(), {"run.dir": None}))
+    result: dict[str, Any] = {
+        "trials": dict(Counter(trial.status for trial in sweep.trials)),
+        "best": {"trial": best.number, "values": best.values, "run": sweep.run(best).url},
+        "report": report,
+        "points": points(sweep.trials),
+    }
+    if sweep.tune.search == "grid":
+        write_figure(sweep.url, result["points"])
+    storage.write_json(f"{sweep.url}/result.json", result)
+    return result
+
+
+def describe(url: str, result: dict[str, Any]) -> str:
+    best = result["best"]
+    return "\n".join(
+        [
+            f"Trials: {', '.join(f'{count} {status}' for status, count in result['trials'].items())}",
+            f"Best on validation: trial {best['trial']}, with {show(best['values'])}",
+            "",
+            reports.describe(result["report"]),
+            f"Its settings are in {url}/best.yaml, and its model in {best['run']}",
+        ]
+    )

@@ -1,0 +1,108 @@
+"""Train a comparison's models side by side, each as a Ray Train job, and write its tables."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from transnets.config import Settings, override
+from transnets.corpus.store import Corpus
+from transnets.errors import UserError
+from transnets.experiments.comparison import Scored, compared
+from transnets.experiments.folder import ExperimentFolder
+from transnets.experiments.lineup import DESIGNS, LEAKY, LEAKY_SOURCE, CompareSettings, lineup
+from transnets.experiments.tables import write_tables
+from transnets.jobs.experiment import check, fit_among_others, working_in
+from transnets.jobs.placement import side_by_side
+from transnets.jobs.session import capacity
+from transnets.jobs.train import locate
+from transnets.models.catalogue import find_model
+from transnets.progress import say
+from transnets.runs.folder import RunFolder
+from transnets.training import stages
+
+
+class Entry(NamedTuple):
+    name: str
+    run: RunFolder
+    settings: Settings
+
+
+def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str, Any]]:
+    """Runs that are finished are not trained again, so a second call can add models or seeds."""
+    settings = locate(settings)
+    folder, entries = ExperimentFolder("compare", settings), []
+    for name, runs in lineup(settings, choice).items():
+        for own in runs:
+            _require_known(name, own)
+            run = RunFolder(f"{folder.url}/models/{name}/seed-{own.seed}")
+            entries.append(Entry(name, run, override(own, {"run.dir": run.url})))
+    check(folder, settings)
+
+    scored: dict[tuple[str, int], Scored] = {}
+    failed: dict[str, str] = {}
+    with working_in(folder, settings) as corpus:
+        slots = side_by_side(settings.train, capacity(), choice.parallel or len(entries))
+        say(f"Training {len(entries)} run{'s' * (len(entries) > 1)}, {min(slots, len(entries))} at a time")
+        for done, (entry, error) in enumerate(_trained(entries, corpus, slots), 1):
+            if error:
+                failed[entry.name] = outcome = str(error).strip().splitlines()[-1]
+            else:
+                scored |= _score(entry, corpus, folder.url, LEAKY in choice.models)
+                outcome = f"validation MSE {scored[entry.name, entry.settings.seed].validation_mse:.4f}"
+            say(f"[{done}/{len(entries)}] {entry.name}, seed {entry.settings.seed}: {outcome}")
+        if LEAKY_SOURCE in failed and LEAKY in choice.models:
+            failed[LEAKY] = f"it needs {LEAKY_SOURCE}"
+        rows = defaultdict(list)
+        for name, seed in sorted(scored):
+            if name not in failed:  # the seeds that survived would flatter it
+                rows[name].append(scored[name, seed])
+        if not rows:
+            raise UserError("every model failed; {} with: {}".format(*min(failed.items())))
+        comparison = compared(corpus, choice, rows, failed)
+        write_tables(folder.url, comparison)
+    return folder.url, comparison
+
+
+def _require_known(name: str, settings: Settings) -> None:
+    try:
+        find_model(settings.model.name)
+    except UserError as error:
+        if name == "default":
+            raise
+        others = ", ".join(["default", LEAKY, *DESIGNS])
+        raise UserError(f"--compare.models takes {others}, or a model's name; {error}") from None
+
+
+def _trained(entries: list[Entry], corpus: Corpus, slots: int) -> Iterator[tuple[Entry, Exception | None]]:
+    """Each entry as its training ends. A thread only waits for Ray, and must not outlive an interrupt."""
+    waiting: SimpleQueue[Entry | None] = SimpleQueue()
+    ended: SimpleQueue[tuple[Entry, Exception | None]] = SimpleQueue()
+
+    def keep_training() -> None:
+        for entry in iter(waiting.get, None):
+            try:
+                fit_among_others(entry.run, entry.settings, corpus)
+                ended.put((entry, None))
+            except Exception as error:
+                ended.put((entry, error))
+
+    for _ in range(slots):
+        threading.Thread(target=keep_training, daemon=True).start()
+    for entry in entries:
+        stages.start(entry.run, entry.settings, corpus)
+        waiting.put(entry)
+    for _ in range(slots):
+        waiting.put(None)
+    return (ended.get() for _ in entries)
+
+
+def _score(entry: Entry, corpus: Corpus, folder: str, with_leaky: bool) -> dict[tuple[str, int], Scored]:
+    name, run, seed = entry.name, entry.run, entry.settings.seed
+    mse = (run.report() or stages.finish(run, corpus))["validation"]["mse"]
+    path = run.url.removeprefix(f"{folder}/")
+    scored = {(name, seed): Scored(seed, stages.test_predictions(run, corpus), mse, path)}
+    if with_leaky and name == LEAKY_SOURCE:
+        scored[LEAKY, seed] = Scored(seed, stages.test_predictions(run, corpus, with_test_reviews=True))
+    return scored

@@ -1,0 +1,64 @@
+"""The whole sweep, for one data set or several: check the request, run the trials, and test the winner."""
+
+from typing import Any
+
+from transnets import storage
+from transnets.config import Settings, override
+from transnets.experiments.folder import ExperimentFolder
+from transnets.experiments.space import TuneSettings, data_sets
+from transnets.experiments.sweep import Sweep
+from transnets.experiments.winner import conclude, winner
+from transnets.jobs.experiment import check, fit_among_others, working_in
+from transnets.jobs.train import locate
+from transnets.models.catalogue import find_model
+from transnets.progress import say
+from transnets.training import stages
+
+
+def tune(settings: Settings, search: TuneSettings) -> dict[str, dict[str, Any]]:
+    """Each sweep's folder and result. `search` comes from `checked`."""
+    for name in (search.space or {}).get("model.name", [settings.model.name]):
+        find_model(name)
+    if not search.datasets:
+        settings = locate(settings)
+        return {str(settings.run.dir): _sweep(settings, search)}
+
+    settings = locate(override(settings, {"data.source": settings.data.source or "."}))
+    sweeps = {name: locate(own) for name, own in data_sets(search, settings).items()}
+    root = ExperimentFolder("tune", settings, search.fixed | {"tune.datasets": "given"})
+    root.check()
+    for own in sweeps.values():  # a wrong path to the last must not show only after hours on the first
+        check(_folder(own, search), own)
+    root.claim()
+    results = {name: _sweep(own, search) for name, own in sweeps.items()}
+    winners = {
+        name: result["best"]
+        | {f"{split}_mse": result["report"][split]["mse"] for split in ("validation", "test")}
+        for name, result in results.items()
+    }
+    storage.write_json(f"{root.url}/winners.json", winners)
+    return {f"{root.url}/{name}": result for name, result in results.items()}
+
+
+def _folder(settings: Settings, search: TuneSettings) -> ExperimentFolder:
+    return ExperimentFolder("tune", settings, search.fixed | {"tune.datasets": "unset"})
+
+
+def _sweep(settings: Settings, search: TuneSettings) -> dict[str, Any]:
+    folder = _folder(settings, search)
+    result = f"{folder.url}/result.json"
+    if check(folder, settings) and storage.exists(result) and not Sweep(settings, search).remaining:
+        return storage.read_json(result)
+
+    with working_in(folder, settings) as corpus:
+        from transnets.jobs.trials import run_trials  # imports Ray, which must wait for start_ray()
+
+        sweep = Sweep(settings, search)
+        if sweep.remaining:
+            storage.remove(result)
+            run_trials(sweep, settings, corpus)
+        best = winner(sweep)
+        run = sweep.run(best)
+        say(f"Scoring the winner, trial {best.number}")
+        fit_among_others(run, sweep.settings(best), corpus)  # in case it was stopped early
+        return conclude(sweep, best, run.report() or stages.finish(run, corpus))
