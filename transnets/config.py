@@ -52,6 +52,7 @@ class ModelSettings:
         dropout: The share of units dropped in training. The recipe decides if unset.
         document_tokens: Where a document is cut (T).
         id_spread: Id embeddings start uniform within this distance of zero. The recipe decides if unset.
+        penalty: For mf: the weight, in an example's loss, of the squares of its factors.
         joint_loss: Let every loss reach every parameter (the paper's section 2.6.1).
         target_steps: Train the target network alone for this many steps, and then freeze it (2.6.2).
         shared_encoder: Read the documents with the target network's encoder (2.6.3).
@@ -68,6 +69,7 @@ class ModelSettings:
     dropout: float | None = None
     document_tokens: int = 1000
     id_spread: float | None = None
+    penalty: float = 1.0
     joint_loss: bool = False
     target_steps: int = 0
     shared_encoder: bool = False
@@ -163,6 +165,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "model.dropout": (0, 0.99),
     "model.document_tokens": (1, 32_000),
     "model.id_spread": (0, 100),
+    "model.penalty": (0, 1000),
     "model.target_steps": (0, math.inf),
     "train.batch_scale": (1, 1024),
     "train.workers": (1, math.inf),

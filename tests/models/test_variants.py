@@ -104,7 +104,7 @@ def test_deepconn_looks_far_better_once_it_is_handed_the_test_reviews(tmp_path):
     stages.learn(run, corpus, CPU)
     ratings = corpus.reviews.rating[corpus.reviews.rows(Split.TEST)]
     fair, leaky = (
-        np.mean((stages.test_predictions(run, corpus, leak) - ratings) ** 2) for leak in (False, True)
+        np.mean((stages.predict_test_split(run, corpus, leak) - ratings) ** 2) for leak in (False, True)
     )
     assert fair == pytest.approx(stages.finish(run, corpus)["test"]["mse"])
     assert leaky < 0.8 * ratings.var() < fair
@@ -129,7 +129,7 @@ def test_matrix_factorisation_finds_what_biases_cannot(tmp_path):
         }
         for u, i in np.ndindex(50, 50)
     ]
-    changes = {"model.name": "mf", "train.max_steps": 200, "model.document_tokens": 3}
+    changes = {"model.name": "mf", "model.penalty": 0.1, "train.max_steps": 200, "model.document_tokens": 3}
     test = train_here(
         tmp_path / "run", corpus_of(tmp_path, rows), SMALL | changes | {"train.batch_size": 500}
     )["test"]

@@ -102,7 +102,7 @@ def _score(entry: Entry, corpus: Corpus, folder: str, with_leaky: bool) -> dict[
     name, run, seed = entry.name, entry.run, entry.settings.seed
     mse = (run.report() or stages.finish(run, corpus))["validation"]["mse"]
     path = run.url.removeprefix(f"{folder}/")
-    scored = {(name, seed): Scored(seed, stages.test_predictions(run, corpus), mse, path)}
+    scored = {(name, seed): Scored(seed, stages.predict_test_split(run, corpus), mse, path)}
     if with_leaky and name == LEAKY_SOURCE:
-        scored[LEAKY, seed] = Scored(seed, stages.test_predictions(run, corpus, with_test_reviews=True))
+        scored[LEAKY, seed] = Scored(seed, stages.predict_test_split(run, corpus, with_test_reviews=True))
     return scored

@@ -10,7 +10,7 @@ from transnets.models.layers import Dropout, IdEmbedding
 from transnets.models.model import Batch, Loss, Model
 
 FACTOR_SPREAD = 0.02  # small, so that an id which training never met adds next to nothing
-PENALTY = 0.05  # on the squared length of the two rows that an example looks up
+BIAS_PENALTY = 0.05  # on the squares of the two biases that an example looks up
 
 
 def _centre(settings: ModelSettings, reviews: Reviews) -> Tensor:
@@ -38,15 +38,19 @@ class Constant(Model):
 class MatrixFactorisation(Model):
     """μ + b_A + b_B + ⟨p_A, q_B⟩. A row holds an id's bias, and then its n factors."""
 
+    penalties: Tensor
+
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__()
+        self.register_buffer("penalties", torch.tensor([BIAS_PENALTY] + [settings.penalty] * settings.latent))
         self.offset = nn.Parameter(_centre(settings, reviews))
         self.user_ids = IdEmbedding(reviews.users, 1 + settings.latent, FACTOR_SPREAD)
         self.item_ids = IdEmbedding(reviews.items, 1 + settings.latent, FACTOR_SPREAD)
 
     def forward(self, batch: Batch, loss: Loss, drop: Dropout) -> dict[str, Tensor]:
         p, q = self.user_ids(batch.user), self.item_ids(batch.item)
-        return {"source": loss(self._rate(p, q), batch.rating), "penalty": PENALTY * (p * p + q * q).sum()}
+        penalty = ((p * p + q * q) * self.penalties).sum()
+        return {"source": loss(self._rate(p, q), batch.rating), "penalty": penalty}
 
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
         return self._rate(self.user_ids(user), self.item_ids(item))

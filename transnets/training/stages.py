@@ -91,7 +91,7 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     return report
 
 
-def test_predictions(run: RunFolder, corpus: Corpus, with_test_reviews: bool = False) -> np.ndarray:
+def predict_test_split(run: RunFolder, corpus: Corpus, with_test_reviews: bool = False) -> np.ndarray:
     """The best checkpoint's prediction for each test row.
 
     `with_test_reviews` lets the documents hold the very reviews that are predicted. It leaks on purpose.
