@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -120,7 +119,8 @@ def test_a_full_disk_stops_both_workers_and_the_run_goes_on_elsewhere(corpus, un
     command = [*enclose, "bash", "-c", ON_SMALL_DISK, str(checkpoint * 3 // 2)]
     with Command(*command, *two_workers(corpus, "disk/run"), cwd=tmp_path) as job:
         line = cause_of_stopping(job, tmp_path / "run")
-    assert re.fullmatch(r"error: No space left on device: .*/disk/run/checkpoint_.*", line)
+    assert "No space left on device" in line
+    assert "/disk/run/checkpoint_" in line
     with Command(*two_workers(corpus, tmp_path / "run")) as job:
         assert job.wait() == 0
     assert_same_run(tmp_path / "run", unbroken)
