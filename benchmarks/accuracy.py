@@ -1,6 +1,6 @@
 """Whether the shortcuts for speed cost accuracy: the best validation MSE of each, over several seeds.
 
-python -m benchmarks.accuracy CORPUS [--epochs 5] [--seeds 3]
+python -m benchmarks.accuracy CORPUS [--variants fast exact] [--seeds 3]
 
 It uses the paper's recipe, in which the whole prediction comes from the networks.
 """
@@ -17,9 +17,10 @@ from transnets.runs.folder import RunFolder
 from transnets.training import stages
 
 VARIANTS: dict[str, dict[str, object]] = {
-    "16 bits, batch 500": {},
-    "float32, batch 500": {"train.precision": "exact"},
-    "16 bits, --train.batch_scale 4": {"train.batch_scale": 4},
+    "fast": {"train.max_epochs": 5},
+    "exact": {"train.max_epochs": 5, "train.precision": "exact"},
+    "scaled": {"train.max_epochs": 5, "train.batch_scale": 4},
+    "scaled-longer": {"train.max_epochs": 12, "train.batch_scale": 4},
 }
 
 
@@ -35,17 +36,17 @@ def best_validation(corpus: Corpus, changes: dict[str, object]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
-    parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", type=int, default=3)
     flags = parser.parse_args()
-    for name, changes in VARIANTS.items():
-        changes = changes | {"train.max_epochs": flags.epochs}
+    for name in flags.variants:
+        changes = VARIANTS[name]
         scores = [
             best_validation(Corpus(flags.corpus), changes | {"seed": seed}) for seed in range(flags.seeds)
         ]
         each = " ".join(f"{score:.4f}" for score in scores)
         print(
-            f"{name:32}{statistics.mean(scores):.4f} ± {statistics.stdev(scores):.4f}  ({each})", flush=True
+            f"{name:16}{statistics.mean(scores):.4f} ± {statistics.stdev(scores):.4f}  ({each})", flush=True
         )
 
 
