@@ -9,7 +9,7 @@ import pytest
 
 from tests.commands import CHECKOUT, alive, flags, wait_for
 from tests.outcomes import assert_same_run
-from tests.toy import few_reviews, write_reviews
+from tests.toy import corpus_of, few_reviews, train_here, write_reviews
 from transnets.corpus.demo import demo_reviews
 
 pytestmark = pytest.mark.slow
@@ -137,8 +137,12 @@ def test_an_outage_a_dead_node_and_a_killed_job_change_nothing(cluster, tmp_path
     assert "Training on 1 worker" in succeeded(train(cluster, "regrouped", {"train.workers": 1}))
     regrouped, unbroken = (report(cluster, f"{cluster.storage}/{name}") for name in ("regrouped", "unbroken"))
     assert (regrouped["resumed_from_step"], regrouped["steps"]) == (killed, unbroken["steps"])
-    assert regrouped["test"]["mse"] == pytest.approx(unbroken["test"]["mse"], rel=0.03)
+    corpus = corpus_of(tmp_path, demo_reviews())
+    seeds = [train_here(tmp_path / str(n), corpus, SETTINGS | {"seed": n})["test"]["mse"] for n in range(5)]
+    assert abs(regrouped["test"]["mse"] - unbroken["test"]["mse"]) <= max(seeds) - min(seeds)
 
-    written = (logs + job.logs()).encode() + b"".join(cluster.files.cat(cluster.storage, True).values())
+    written = (logs + job.logs()).encode() + b"".join(
+        map(cluster.files.cat, cluster.files.find(cluster.storage))
+    )
     for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN"):
         assert cluster.environment[key].encode() not in written
