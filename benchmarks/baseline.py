@@ -23,7 +23,7 @@ class PaddedEncoder(nn.Module):
     def __init__(self, settings: ModelSettings, vectors: Tensor) -> None:
         super().__init__()
         self.words = nn.Embedding.from_pretrained(vectors)
-        # Conv1d over embeddings, spelt as a channels-last Conv2d, which spares a transposition of every batch.
+        # Conv1d over embeddings, spelt as a channels-last Conv2d, which spares transposing every batch.
         self.convolution = nn.Conv2d(vectors.shape[1], settings.filters, (1, settings.window))
         self.dense = Dense(settings.filters, settings.latent)
 

@@ -31,7 +31,7 @@ WRONG = {
     "train --data.corpus absent": "absent does not exist",
     "train --run.dir typo.yaml": "typo.yaml is a file",
     "train --run.dir typo.yaml/run": "typo.yaml/run is a file, or lies under one",
-    "train --run.dir .": "holds files that are no run",
+    "train --run.dir .": "holds files that this command did not write",
     "train --data.source reviews.jsonl --data.corpus .": "holds",
     "prepare": "--data.source",
     "prepare --data.source absent.jsonl": "absent.jsonl",

@@ -9,9 +9,9 @@ from transnets.errors import UserError, explained
 def prepare(arguments: Sequence[str]) -> str:
     """Turn review files into a corpus of tokenised shards."""
     from transnets.config import override, resolve
-    from transnets.flags import parse_settings, settings_parser
+    from transnets.flags import parse, settings_parser
 
-    settings = resolve(parse_settings(settings_parser("prepare", str(prepare.__doc__)), arguments))
+    settings = resolve(parse(settings_parser("prepare", str(prepare.__doc__)), arguments)[0])
     if settings.seed:
         print(
             "--seed is for training, and leaves the corpus alone; --data.seed seeds the split",
@@ -34,9 +34,9 @@ def prepare(arguments: Sequence[str]) -> str:
 def train(arguments: Sequence[str]) -> str:
     """Train a model and report its test error. With no data given, it trains on generated reviews."""
     from transnets.config import resolve
-    from transnets.flags import parse_settings, settings_parser
+    from transnets.flags import parse, settings_parser
 
-    settings = resolve(parse_settings(settings_parser("train", str(train.__doc__)), arguments))
+    settings = resolve(parse(settings_parser("train", str(train.__doc__)), arguments)[0])
 
     from transnets.evaluation.report import describe
     from transnets.jobs import train as job
@@ -48,10 +48,10 @@ def train(arguments: Sequence[str]) -> str:
 def compare(arguments: Sequence[str]) -> str:
     """Train the paper's models and the baselines on one corpus, and write the table."""
     from transnets.experiments.lineup import CompareSettings, lineup
-    from transnets.flags import parse_with_extra, settings_parser
+    from transnets.flags import parse, settings_parser
 
     parser = settings_parser("compare", str(compare.__doc__), CompareSettings)
-    settings, extra, _ = parse_with_extra(parser, arguments, "compare")
+    settings, extra, _ = parse(parser, arguments)
     lineup(settings, choice := CompareSettings(**extra))
 
     from transnets.experiments.tables import describe
@@ -64,10 +64,10 @@ def compare(arguments: Sequence[str]) -> str:
 def tune(arguments: Sequence[str]) -> str:
     """Search for the settings with the lowest validation error, and test the winner."""
     from transnets.experiments.space import TuneSettings, checked
-    from transnets.flags import parse_with_extra, settings_parser
+    from transnets.flags import parse, settings_parser
 
     parser = settings_parser("tune", str(tune.__doc__), TuneSettings)
-    settings, extra, given = parse_with_extra(parser, arguments, "tune")
+    settings, extra, given = parse(parser, arguments)
     search = checked(TuneSettings(**extra), settings, given)
 
     from transnets.experiments.winner import describe
@@ -82,7 +82,7 @@ def predict(arguments: Sequence[str]) -> str:
     from transnets.flags import Parser
     from transnets.reading.settings import REVIEWS_ONLY, SourceSettings
 
-    parser = Parser(prog="transnets predict", description=predict.__doc__, allow_abbrev=False)
+    parser = Parser(prog="transnets predict", description=predict.__doc__)
     parser.add_argument("run", help="A finished run's folder, local or s3://.")
     parser.add_argument("pairs", help="A file with the columns user_id and item_id.")
     parser.add_argument("--output", required=True, help="A new .csv or .parquet file.")
@@ -90,7 +90,7 @@ def predict(arguments: Sequence[str]) -> str:
         "--view", choices=["all", "train"], default="all", help="The reviews that the model knows."
     )
     parser.add_argument("--overwrite", action="store_true", help="Replace the output file if it exists.")
-    parser.add_class_arguments(SourceSettings, "data", skip=REVIEWS_ONLY)
+    parser.add_class_arguments(SourceSettings, "data", skip={*REVIEWS_ONLY})
     flags = parser.parse_args(list(arguments))
     reading = override(SourceSettings(), flatten(flags.data.as_dict()))
 

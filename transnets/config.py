@@ -142,8 +142,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {"model.biases": False, "model.dropout": 0.5, "model.id_spread": 1.0, "train.loss": "absolute"},
 }
 
-# What these models are, whatever the recipe.
-MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
+# What these models are, whatever the recipe or the flags.
+FIXED: dict[str, dict[str, Any]] = {
     "mean": {"model.biases": False},
     "bias": {"model.biases": True},
     "mf": {"train.loss": "squared"},
@@ -212,5 +212,27 @@ def resolve(settings: Settings) -> Settings:
         if flat[name] is not None and not low <= flat[name] <= high:
             allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
             raise UserError(f"--{name} must be {allowed}, not {flat[name]}")
-    defaults = RECIPES[settings.recipe] | MODEL_DEFAULTS.get(settings.model.name, {})
-    return override(settings, {name: value for name, value in defaults.items() if flat[name] is None})
+    for name in ("data.source", "data.corpus", "run.dir"):
+        if flat[name] == "":  # most likely a shell variable that was never set
+            raise UserError(f"--{name} is empty")
+    if (steps := settings.train.max_steps) and steps <= settings.model.target_steps:
+        raise UserError(
+            f"--train.max_steps {steps} leaves the source network no step after "
+            f"--model.target_steps {settings.model.target_steps}"
+        )
+    left_open = {name: value for name, value in RECIPES[settings.recipe].items() if flat[name] is None}
+    return override(settings, left_open | FIXED.get(settings.model.name, {}))
+
+
+def reopen(settings: Settings) -> Settings:
+    """Undo `resolve`: leave open the values that it would fill in again."""
+    flat, filled = flatten(settings), RECIPES[settings.recipe] | FIXED.get(settings.model.name, {})
+    return override(settings, {name: None for name, value in filled.items() if flat[name] == value})
+
+
+def departures(settings: Settings) -> dict[str, Any]:
+    """The settings of the model and of its step that are not the recipe's."""
+    usual = flatten(resolve(Settings(settings.recipe, model=ModelSettings(settings.model.name))))
+    step = ("train.batch_size", "train.batch_scale", "train.learning_rate", "train.loss")
+    shaping = {k: v for k, v in flatten(settings).items() if k.startswith("model.") or k in step}
+    return {name: value for name, value in shaping.items() if value != usual[name]}

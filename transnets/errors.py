@@ -10,7 +10,7 @@ class UserError(Exception):
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """A full disk, a missing file or a refused access is for the user to mend too, and trying again is no use."""
+    """A full disk, a missing file or a refused access is for the user to mend too."""
     try:
         yield
     except OSError as error:

@@ -5,13 +5,27 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, get_loader, set_loader
+from yaml import YAMLError
 
 from transnets.config import Settings, flatten, from_tree
 from transnets.errors import UserError
 
 
+def _load(text: str) -> Any:
+    """A flag's value such as "# stars" is text, though YAML would read it as a comment."""
+    return text if text.lstrip().startswith("#") and "\n" not in text else get_loader("yaml")(text)
+
+
+set_loader("flags", _load, exceptions=(YAMLError,))
+
+
 class Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        options |= {"parser_mode": "flags", "allow_abbrev": False}
+        super().__init__(**options)
+        self.extra = ""  # the group of a command's own further settings, if it has any
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """Name the first thing that is wrong and, for a typing slip, the nearest flag."""
         message = " ".join(message.split())
@@ -19,7 +33,7 @@ class Parser(ArgumentParser):
             message = self.no_such(unknown[1])
         elif unknown := re.search(r"(?:Group '(.*?)' does not accept option|Option) '(.*?)'", message):
             message = self.no_such(".".join(filter(None, unknown.groups())))
-        elif broken := re.match(r"Problems parsing config.*? YAML: (.*)", message):
+        elif broken := re.match(r"Problems parsing config.*?parser_mode=\S+ (.*)", message):
             message = "the --config file is not valid YAML: " + broken[1].replace(
                 'in "<unicode string>",', "at"
             )
@@ -39,30 +53,24 @@ def settings_parser(command: str, description: str, extra: type | None = None) -
         prog=f"transnets {command}",
         usage="%(prog)s [--config FILE] [--SETTING VALUE ...]",
         description=description,
-        allow_abbrev=False,
     )
     parser.add_argument("--config", action="config", help="A YAML file of settings. Later flags override it.")
     parser.add_class_arguments(Settings)
     if extra:
         parser.add_class_arguments(extra, command)
+        parser.extra = command
     return parser
 
 
-def parse_settings(parser: Parser, arguments: Sequence[str]) -> Settings:
-    values = parser.parse_args(list(arguments)).as_dict()
-    values.pop("config")
-    return from_tree(values)
-
-
-def parse_with_extra(
-    parser: Parser, arguments: Sequence[str], command: str
-) -> tuple[Settings, dict[str, Any], set[str]]:
+def parse(parser: Parser, arguments: Sequence[str]) -> tuple[Settings, dict[str, Any], set[str]]:
     """The settings, the command's own further ones, and the names of all that the user gave."""
     values = parser.parse_args(list(arguments)).as_dict()
     values.pop("config")
-    extra = values.pop(command)
-    return (
-        from_tree(values),
-        extra,
-        set(flatten(parser.parse_args(list(arguments), defaults=False).as_dict())),
-    )
+    extra = values.pop(parser.extra, {})
+    given = set(flatten(parser.parse_args(list(arguments), defaults=False).as_dict()))
+    settings = from_tree(values)
+    if settings.data.corpus and not settings.data.source:  # a flag may ask for a default that it lacks
+        from transnets.corpus.request import open_with
+
+        open_with(settings.data, given)
+    return settings, extra, given

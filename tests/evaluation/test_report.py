@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 from scipy.stats import ttest_rel
@@ -11,22 +13,44 @@ from transnets.models.catalogue import MODELS
 
 
 def test_paired_differences_agree_with_scipy():
-    ratings, first, second = np.random.default_rng(0).normal(size=(3, 40))
-    expected = ttest_rel((first - ratings) ** 2, (second - ratings) ** 2)
-    result = paired(first, second, ratings)
+    first, second = np.random.default_rng(0).normal(size=(2, 40)) ** 2
+    expected, result = ttest_rel(first, second), paired(first, second)
     assert result["p_value"] == pytest.approx(expected.pvalue)
     assert result["interval"] == pytest.approx(list(expected.confidence_interval()))
-    assert paired(first, first, ratings) == {"difference": 0, "interval": [0, 0], "p_value": 1}
+    assert paired(first, first)["interval"] == [0, 0]
 
 
 @pytest.mark.parametrize(
-    ("interval", "words"),
-    [([-0.2, -0.1], "The text helped"), ([-0.2, 0.01], "not measurably"), ([0.1, 0.2], "did not help")],
+    ("biases", "control", "words"),
+    [
+        ([-0.2, -0.1], [-0.2, -0.1], "The text helped"),
+        ([-0.2, -0.1], [-0.2, 0.01], "given the wrong words"),
+        ([-0.2, 0.01], None, "level with"),
+        ([0.1, 0.2], None, "did not help"),
+    ],
 )
-def test_the_verdict_follows_the_interval(interval, words):
-    assert words in verdict(
-        {"interval": interval, "difference": np.mean(interval), "mse": 1.0}, reads_text=True, uses_ids=False
-    )
+def test_the_verdict_follows_the_intervals(biases, control, words):
+    against_biases = {"interval": biases, "difference": np.mean(biases), "mse": 1.0}
+    assert words in verdict({"biases": against_biases, "other_words": {"interval": control}})
+
+
+def test_a_gain_from_the_lengths_of_histories_is_not_credited_to_the_text(tmp_path):
+    dice = random.Random(0)
+    reviews = [
+        {
+            "user_id": f"u{user}",
+            "item_id": f"i{item}",
+            "rating": dice.randint(1, 3) + 2 * regular,
+            "text": " ".join(dice.choices("abcdefghijklmnop", k=8)),
+        }
+        for user, regular in enumerate([False] * 3000 + [True] * 500)
+        for item in dice.sample(range(100), 6 if regular else 1)
+    ]
+    changes = {"train.max_steps": 150, "train.batch_size": 100, "model.document_tokens": 40}
+    report = train_here(tmp_path / "run", corpus_of(tmp_path, reviews), changes)
+    assert report["test"]["baselines"]["biases"]["interval"][1] < 0
+    assert "given the wrong words" in report["verdict"]
+    assert "but for model.document_tokens 40, train.batch_size 100:" in describe(report)
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])

@@ -6,7 +6,8 @@ from scipy.stats import ttest_ind, ttest_rel
 
 from transnets.config import Settings, flatten, override
 from transnets.corpus.reviews import Split
-from transnets.experiments.comparison import Scored, compared, difference
+from transnets.evaluation.metrics import paired
+from transnets.experiments.comparison import Scored, compared
 from transnets.experiments.lineup import DESIGNS, LEAKY, CompareSettings, lineup
 from transnets.experiments.tables import describe, latex, markdown, tables
 
@@ -50,15 +51,15 @@ def test_each_rejected_design_differs_from_transnet_in_one_setting():
 
 def test_one_seed_gives_the_paired_t_test_with_bonferronis_correction():
     ours, theirs = np.random.default_rng(0).exponential([[1.0], [1.5]], (2, 500))
-    expected, found = ttest_rel(ours, theirs), difference(ours[None], theirs[None], 5)
+    expected, found = ttest_rel(ours, theirs), paired(ours[None], theirs[None], 5)
     assert found["p_value"] == pytest.approx(5 * expected.pvalue)
     assert found["interval"] == pytest.approx(tuple(expected.confidence_interval(0.99)))
-    assert difference(ours[None], ours[None], 5)["p_value"] == 1
+    assert paired(ours[None], ours[None], 5)["p_value"] == 1
 
 
 def test_where_only_seeds_differ_it_is_welchs_test():
     ours, theirs = np.array([1.0, 1.3, 0.8]), np.array([1.2, 1.25, 1.1])
-    found = difference(ours[:, None] * np.ones(1000), theirs[:, None] * np.ones(1000), 1)
+    found = paired(ours[:, None] * np.ones(1000), theirs[:, None] * np.ones(1000), 1)
     assert found["p_value"] == pytest.approx(ttest_ind(ours, theirs, equal_var=False).pvalue)
 
 

@@ -14,7 +14,7 @@ from transnets.corpus.summary import describe
 from transnets.experiments.comparison import Scored, compared
 from transnets.experiments.lineup import CompareSettings
 from transnets.experiments.tables import tables
-from transnets.flags import parse_settings, settings_parser
+from transnets.flags import parse, settings_parser
 
 
 def as_amazon(review):
@@ -61,9 +61,7 @@ def test_a_config_needs_only_the_path_and_shows_the_papers_figures(name, rows, t
     with opener(file, "wt") as lines:
         lines.writelines(json.dumps(layout(review)) + "\n" for review in few_reviews(200))
     flags = ["--config", f"configs/{name}.yaml", "--data.source", str(file)]
-    corpus = build_corpus(
-        parse_settings(settings_parser("prepare", ""), flags).data, str(tmp_path / "corpus")
-    )
+    corpus = build_corpus(parse(settings_parser("prepare", ""), flags)[0].data, str(tmp_path / "corpus"))
 
     assert ["rows", "read", "200", rows] in [line.split() for line in describe(corpus.manifest).splitlines()]
     scored = {"transnet": [Scored(0, np.full(corpus.manifest.splits["test"], 3.0), 1.0)]}

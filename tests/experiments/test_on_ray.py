@@ -12,7 +12,7 @@ from transnets.cli import main
 from transnets.config import Settings, override
 from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
-from transnets.flags import parse_settings, settings_parser
+from transnets.flags import parse, settings_parser
 from transnets.runs.folder import RunFolder
 
 SMALL = ["--model.filters", "8", "--model.document_tokens", "60"]
@@ -98,6 +98,6 @@ def test_a_killed_sweep_in_a_bucket_goes_on_past_a_failed_trial(tmp_path, bucket
     assert storage.read_bytes(f"{url}/grid.png").startswith(b"\x89PNG")
 
     storage.copy(f"{url}/best.yaml", config := str(tmp_path / "best.yaml"))
-    settings = parse_settings(settings_parser("train", ""), ["--config", config])
+    settings = parse(settings_parser("train", ""), ["--config", config])[0]
     assert (settings.train.learning_rate, settings.run.dir) == (best["values"]["train.learning_rate"], None)
     assert (settings.data.source, settings.model.filters) == (source, 8)

@@ -3,12 +3,13 @@
 import pytest
 
 from transnets.cli import main
+from transnets.errors import UserError
 from transnets.experiments.space import TuneSettings, checked, data_sets, grid
-from transnets.flags import parse_with_extra, settings_parser
+from transnets.flags import parse, settings_parser
 
 
 def parsed(*flags):
-    settings, extra, given = parse_with_extra(settings_parser("tune", "", TuneSettings), flags, "tune")
+    settings, extra, given = parse(settings_parser("tune", "", TuneSettings), flags)
     return settings, checked(TuneSettings(**extra), settings, given)
 
 
@@ -16,6 +17,9 @@ def test_the_default_space_leaves_alone_what_the_user_fixed():
     assert list(parsed()[1].space) == ["model.layers", "train.learning_rate", "model.dropout"]
     assert list(parsed("--model.layers", "2")[1].space) == ["train.learning_rate", "model.dropout"]
     assert "model.layers" not in parsed("--model.name", "deepconn")[1].space
+    assert list(parsed("--model.name", "mf")[1].space) == ["train.learning_rate", "model.penalty"]
+    with pytest.raises(UserError, match="searches it too"):
+        parsed("--model.layers", "3", "--tune.space", "{model.layers: [1, 2]}")
 
 
 def test_a_space_in_yaml_is_typed_like_the_flags(tmp_path):

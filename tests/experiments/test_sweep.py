@@ -15,9 +15,9 @@ from transnets.experiments.hparams import log_end, log_start
 from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
 from transnets.experiments.winner import points, winner
-from transnets.runs.stopping import Stopped, request_stop, stoppable, withdraw_stop
 from transnets.training import stages
 from transnets.training.learner import read_in_process
+from transnets.training.stopping import Stopped, request_stop, stoppable, withdraw_stop
 
 
 def settings_in(folder, **changes):
@@ -132,3 +132,19 @@ def test_a_folder_is_refused_unless_it_holds_the_same_work(tmp_path, corpus):
     ]:
         with pytest.raises(UserError, match=message):
             folder.check(data)
+
+
+def test_a_grid_resumed_with_its_settings_in_another_order_has_each_point_once(tmp_path):
+    space = {"model.layers": [1, 2], "model.window": [2, 3]}
+    for order in (space, dict(reversed(space.items()))):
+        sweep = sweep_in(tmp_path, search="grid", space=order)
+        for _ in range(2):
+            run_next(sweep, lambda values: 1.0)
+    assert len(points(sweep.trials)) == 4
+
+
+def test_a_point_cannot_win_on_the_seeds_that_survived(tmp_path):
+    sweep = sweep_in(tmp_path, search="grid", seeds=[0, 1], space={"model.layers": [1, 2]})
+    for status in ("finished", "finished", "failed", "finished"):
+        run_next(sweep, lambda values: values["model.layers"], status)
+    assert winner(sweep).values["model.layers"] == 2

@@ -12,6 +12,7 @@ import transnets
 from tests.toy import corpus_of, few_reviews, pairs_of, started, train_here
 from transnets.cli import main
 from transnets.corpus.reviews import Split
+from transnets.errors import UserError
 
 PAIRS = [
     ("diner-3", "007"),
@@ -108,6 +109,7 @@ def test_refusals_name_their_cause_and_overwrite_nothing(run, pairs, corpus, tmp
     output = tmp_path / "out.csv"
     assert "exists already" in refusal(run, pairs, "--output", pairs)
     assert "is a folder" in refusal(run, pairs, "--output", tmp_path)
+    assert "must end in" in refusal(run, pairs, "--output", tmp_path / "out.csv.gz")
     assert "no run at" in refusal(tmp_path / "missing", pairs, "--output", output)
     assert "unfinished" in refusal(started(tmp_path / "begun", corpus).url, pairs, "--output", output)
     assert "absent.csv" in refusal(run, tmp_path / "absent.csv", "--output", output)
@@ -126,3 +128,11 @@ def test_pairs_take_the_flags_that_the_readers_messages_name(run, tmp_path):
     assert pd.read_parquet(tmp_path / "out.parquet")[["user_id", "item_id"]].values.tolist() == [
         ["Zoë", "007"]
     ]
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "corpus/arrays/tokens.npy", "corpus/users.parquet"])
+def test_a_copy_that_was_cut_short_is_named(run, tmp_path, name):
+    file = shutil.copytree(run, tmp_path / "copy") / "model" / name
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        transnets.load(tmp_path / "copy")

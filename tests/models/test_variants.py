@@ -8,6 +8,7 @@ import torch
 
 from tests.toy import CPU, corpus_of, noise_reviews, settings_with, started, train_here
 from transnets.corpus.reviews import Split
+from transnets.errors import UserError
 from transnets.models.biases import Shrinkage
 from transnets.models.catalogue import MODELS
 from transnets.models.layers import no_dropout
@@ -113,7 +114,9 @@ def test_deepconn_looks_far_better_once_it_is_handed_the_test_reviews(tmp_path):
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 @pytest.mark.parametrize(("name", "baseline"), [("mean", "mean"), ("bias", "biases")])
 def test_mean_and_bias_are_the_reports_baselines(corpus, tmp_path, recipe, name, baseline):
-    report = train_here(tmp_path, corpus, {"model.name": name, "recipe": recipe})
+    report = train_here(
+        tmp_path, corpus, {"model.name": name, "recipe": recipe, "model.biases": name == "mean"}
+    )
     assert report["steps"] == 0
     assert report["test"]["mse"] == pytest.approx(report["test"]["baselines"][baseline]["mse"])
 
@@ -141,6 +144,17 @@ def test_the_manuals_example_model_trains(corpus, tmp_path, monkeypatch):
     names = {}
     exec(manual.split("```python")[1].split("```")[0], names)
     monkeypatch.setitem(MODELS, "two-towers", names["TwoTowers"])
-    report = train_here(tmp_path, corpus, {"model.name": "two-towers", "train.max_steps": 3})
-    assert report["steps"] == 3
-    assert report["validation"]["mse"] <= report["validation"]["baselines"]["biases"]["mse"]
+    learner = learner_of(corpus, {"model.name": "two-towers"})
+    batch = next(learner.batches(0, 1))
+    losses = [learner.update(batch, step)["source"] for step in range(10)]
+    assert losses[-1] < 0.9 * losses[0]
+    assert train_here(tmp_path, corpus, {"model.name": "two-towers", "train.max_steps": 3})["steps"] == 3
+
+
+def test_the_targets_own_steps_come_on_top_of_the_epochs(corpus, tmp_path):
+    epoch = -(-corpus.manifest.splits["train"] // 500)
+    assert (
+        train_here(tmp_path, corpus, {"model.target_steps": 7, "train.max_epochs": 1})["steps"] == 7 + epoch
+    )
+    with pytest.raises(UserError, match="no step after"):
+        settings_with({"model.target_steps": 7, "train.max_steps": 7})

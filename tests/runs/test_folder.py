@@ -17,8 +17,8 @@ SHORT = {"train.max_steps": 2}
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("thesis.tex", "no run, such as 'thesis.tex'"),
-        (".ray/auth_token", "no run, such as '.ray'"),
+        ("thesis.tex", "did not write, such as 'thesis.tex'"),
+        (".ray/auth_token", "did not write, such as '.ray'"),
         ("run.json", "run.json is not the record of a run"),
     ],
 )

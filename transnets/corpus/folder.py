@@ -1,7 +1,6 @@
 """A corpus's folder: whether it can be reused, whether we may write there, and who is writing now."""
 
 import re
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 from transnets import storage
 from transnets.corpus.store import FORMAT, Corpus, Manifest
 from transnets.errors import UserError
+from transnets.heartbeat import beating
 from transnets.progress import say
 
 WORK = ".preparing"  # marks a folder as ours; holds each job's claim and its staged files
@@ -66,33 +66,23 @@ def claim(url: str, fingerprint: str) -> Iterator[str]:
     Jobs with one fingerprint write the same bytes, each file at one stroke, so they can run together.
     """
     job = f"{url}/{WORK}/{fingerprint}-{uuid.uuid4().hex}"
-    done = threading.Event()
-
-    def beat() -> None:
-        while not done.wait(HEARTBEAT):
-            with suppress(OSError):  # the work itself reports a store that stays away
-                storage.write_bytes(f"{job}.claim", uuid.uuid4().bytes)
-
     try:
         storage.write_bytes(f"{url}/{WORK}/unfinished", b"")  # a bucket has no empty folders
         storage.write_bytes(f"{job}.claim", b"")
     except OSError as error:
         raise UserError(f"cannot write the corpus to {url}: {error.strerror or error}") from error
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
     try:
-        _outlast_rivals(url, fingerprint)
-        yield job
+        with beating(f"{job}.claim", HEARTBEAT):
+            _outlast_rivals(url, fingerprint)
+            yield job
     finally:
-        done.set()
-        heart.join()
         with suppress(OSError):  # a twin may be removing the same files
             storage.remove(f"{job}.claim")
             storage.remove(f"{url}/{WORK}" if storage.exists(f"{url}/manifest.json") else job)
 
 
 def _outlast_rivals(url: str, fingerprint: str) -> None:
-    """Refuse if a job with another fingerprint shows life. Watching for a change needs no common clock."""
+    """Refuse if a job with another fingerprint shows life."""
 
     def signs() -> set[tuple[str, bytes]]:
         found = set()

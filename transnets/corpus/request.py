@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,8 @@ from transnets.errors import UserError
 from transnets.reading.reviews import check_source, read_reviews
 from transnets.reading.sources import SourceFile, list_files
 
-FIRST_FILE = "/arrays/user.npy"  # every corpus has it, finished or not, as soon as it has a visible file
+# The first visible file of a corpus, a run, a comparison and a sweep.
+MARKS = ("/arrays/user.npy", "/run.json", "/compare.json", "/tune.json")
 
 
 @dataclass(frozen=True)
@@ -61,23 +63,31 @@ def _fingerprint(files: list[SourceFile], data: DataSettings) -> str:
 
 
 def _review_files(source: str, output: str) -> list[SourceFile]:
-    """The source's files, without those of any corpus that lies among them."""
+    """The source's files, without those of any corpus or run that lies among them."""
     files = list_files(source)
-    corpora = [file.url.removesuffix(FIRST_FILE) for file in files if file.url.endswith(FIRST_FILE)]
+    ours = [file.url.removesuffix(mark) for file in files for mark in MARKS if file.url.endswith(mark)]
     if not f"{_real(source)}/".startswith(f"{_real(output)}/"):  # a glob may match just a part of ours
-        corpora.append(output)
-    folders = tuple(f"{_real(url)}/" for url in corpora)
+        ours.append(output)
+    folders = tuple(f"{_real(url)}/" for url in ours)
     if not (files := [file for file in files if not _real(file.url).startswith(folders)]):
-        raise UserError(f"--data.source {source} holds only a prepared corpus; open that with --data.corpus")
+        raise UserError(
+            f"--data.source {source} holds only a prepared corpus, or a run; did you mean --data.corpus?"
+        )
     return files
 
 
 def _open(data: DataSettings) -> Corpus:
     if data.corpus is None:
         raise UserError("give --data.source, or --data.corpus for a corpus that is already prepared")
-    corpus, defaults = Corpus(data.corpus), shaping(DataSettings())
-    chosen = {name: value for name, value in shaping(data).items() if value != defaults[name]}
-    if difference := folder.other_setting(corpus.manifest, chosen):
+    usual = shaping(DataSettings())
+    return open_with(data, [f"data.{name}" for name, value in shaping(data).items() if value != usual[name]])
+
+
+def open_with(data: DataSettings, chosen: Collection[str]) -> Corpus:
+    """Open `data.corpus`, unless it contradicts one of the `chosen` settings."""
+    corpus = Corpus(str(data.corpus))
+    settings = {name: value for name, value in shaping(data).items() if f"data.{name}" in chosen}
+    if difference := folder.other_setting(corpus.manifest, settings):
         raise UserError(f"the corpus {data.corpus} {difference}; leave the setting out, or prepare another")
     return corpus
 

@@ -92,7 +92,10 @@ class Corpus:
     def names(self, table: str) -> pa.Array:
         """The strings in one of TABLES."""
         with storage.reading(f"{self.url}/{table}.parquet") as file:
-            return pq.ParquetFile(file).read().column(0).combine_chunks()
+            try:
+                return pq.ParquetFile(file).read().column(0).combine_chunks()
+            except pa.ArrowInvalid as error:
+                raise UserError(f"{self.url}/{table}.parquet is damaged: {error}") from error
 
     def copy_for_prediction(self, target: str) -> None:
         """Copy all but the shards, which only training reads."""
@@ -102,4 +105,7 @@ class Corpus:
 
     def _array(self, name: str) -> np.ndarray:
         path = storage.local_file(f"{self.url}/arrays/{name}.npy", self.manifest.digest)
-        return np.asarray(np.load(path, mmap_mode="r"))
+        try:
+            return np.asarray(np.load(path, mmap_mode="r"))
+        except (ValueError, EOFError) as error:
+            raise UserError(f"{path} is damaged: {error}") from error

@@ -24,7 +24,11 @@ def assess(scorer: Scorer, biases: Biases, split: Split, predictions: np.ndarray
     rows = reviews.rows(split)
     ratings, biased = reviews.rating[rows], biases.predict(reviews.user[rows], reviews.item[rows])
     others = {"mean": np.full(len(rows), biases.mean), "biases": biased.clip(*scorer.scale)}
-    baselines = {
-        name: errors(other, ratings) | paired(predictions, other, ratings) for name, other in others.items()
-    }
+    baselines = {name: against(predictions, other, ratings) for name, other in others.items()}
     return {"rows": len(rows), **errors(predictions, ratings), "baselines": baselines}
+
+
+def against(predictions: np.ndarray, baseline: np.ndarray, ratings: np.ndarray) -> dict[str, Any]:
+    return errors(baseline, ratings) | paired(
+        *((each - ratings.astype(float)) ** 2 for each in (predictions, baseline))
+    )

@@ -1,7 +1,11 @@
 """Errors, and paired differences between two predictors of the same rows."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import stdtr, stdtrit
+
+LEVEL = 0.95  # of every interval
 
 
 def errors(predictions: np.ndarray, ratings: np.ndarray) -> dict[str, float]:
@@ -16,16 +20,25 @@ def errors(predictions: np.ndarray, ratings: np.ndarray) -> dict[str, float]:
     }
 
 
-def paired(predictions: np.ndarray, others: np.ndarray, ratings: np.ndarray, level: float = 0.95) -> dict:
-    """The MSE of `predictions` less that of `others`, with Student's interval and two-sided p-value."""
-    ratings = ratings.astype(np.float64)
-    gaps = (predictions - ratings) ** 2 - (others - ratings) ** 2
-    difference, freedom = float(gaps.mean()), len(gaps) - 1
-    deviation = float(gaps.std(ddof=1)) / len(gaps) ** 0.5
-    reach = float(stdtrit(freedom, (1 + level) / 2)) * deviation
-    p_value = float(2 * stdtr(freedom, -abs(difference) / deviation)) if deviation else float(difference == 0)
+def paired(ours: np.ndarray, theirs: np.ndarray, comparisons: int = 1) -> dict[str, Any]:
+    """One model's MSE less another's, from their squared errors as [rows] or [seeds, rows].
+
+    With one seed this is Student's paired t-test. With several, each model's variance over seeds is added,
+    with Welch and Satterthwaite's degrees of freedom. Bonferroni's rule corrects for the `comparisons`.
+    """
+    ours, theirs = np.atleast_2d(ours, theirs)
+    gaps = ours.mean(axis=0) - theirs.mean(axis=0)
+    samples = [sample for sample in (gaps, ours.mean(axis=1), theirs.mean(axis=1)) if len(sample) > 1]
+    parts = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    gap, reach = float(gaps.mean()), 0.0
+    p_value = float(gap == 0)
+    if variance := parts.sum():
+        freedom = 1 / np.sum((parts / variance) ** 2 / [len(sample) - 1 for sample in samples])
+        reach = float(stdtrit(freedom, 1 - (1 - LEVEL) / 2 / comparisons) * variance**0.5)
+        p_value = float(2 * stdtr(freedom, -abs(gap) / variance**0.5))
     return {
-        "difference": difference,
-        "interval": [difference - reach, difference + reach],
-        "p_value": p_value,
+        "difference": gap,
+        "interval": [gap - reach, gap + reach],
+        "p_value": min(1.0, p_value * comparisons),
+        "uncorrected_p_value": p_value,
     }

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from transnets.corpus.reviews import Reviews, Split
 from transnets.corpus.store import Corpus
-from transnets.evaluation.metrics import errors
+from transnets.evaluation.metrics import LEVEL, errors, paired
 from transnets.experiments.lineup import LEAKY, CompareSettings
 from transnets.paper import COLUMNS, DATA_SETS
 
-LEVEL = 0.95  # that all of a comparison's intervals hold together
 GROUPS = {
     "0": 0,
     "1": 1,
@@ -74,33 +72,10 @@ def compared(
         "against": choice.reference,
         "correction": {"method": "bonferroni", "comparisons": len(choice.pairs), "level": LEVEL},
         "comparisons": [
-            {"model": a, "against": b} | difference(losses[a], losses[b], len(choice.pairs))
+            {"model": a, "against": b} | paired(losses[a], losses[b], len(choice.pairs))
             for a, b in choice.pairs
             if a in models and b in models
         ],
-    }
-
-
-def difference(ours: np.ndarray, theirs: np.ndarray, comparisons: int) -> dict[str, Any]:
-    """One model's MSE less another's, from their squared errors as [seeds, rows], by Bonferroni's rule.
-
-    The variance has a part for the draw of test rows, which are paired, and one for each model's seeds.
-    The degrees of freedom are Welch and Satterthwaite's.
-    """
-    gaps = ours.mean(axis=0) - theirs.mean(axis=0)
-    samples = [sample for sample in (gaps, ours.mean(axis=1), theirs.mean(axis=1)) if len(sample) > 1]
-    parts = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
-    gap, reach = float(gaps.mean()), 0.0
-    p_value = float(gap == 0)
-    if variance := parts.sum():
-        freedom = 1 / np.sum((parts / variance) ** 2 / [len(sample) - 1 for sample in samples])
-        reach = float(stdtrit(freedom, 1 - (1 - LEVEL) / 2 / comparisons) * variance**0.5)
-        p_value = float(2 * stdtr(freedom, -abs(gap) / variance**0.5))
-    return {
-        "difference": gap,
-        "interval": [gap - reach, gap + reach],
-        "p_value": min(1.0, p_value * comparisons),
-        "uncorrected_p_value": p_value,
     }
 
 

@@ -12,7 +12,9 @@ LABELS = {"model.layers": "Transform layers (L)"}
 
 
 def draw(points: list[dict[str, Any]]) -> Figure:
-    """`points` are as in a sweep's result."""
+    """`points` are as in a sweep's result. Those that lost a seed are left out."""
+    seeds = max(len(point["trials"]) for point in points)
+    points = [point for point in points if len(point["trials"]) == seeds]
     axis = next(iter(points[0]["values"]))
     ticks = sorted({point["values"][axis] for point in points})
     lines = defaultdict(list)
@@ -34,7 +36,7 @@ def draw(points: list[dict[str, Any]]) -> Figure:
     axes.set(xlabel=LABELS.get(axis, axis), ylabel="Validation MSE")
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.grid(alpha=0.3)
-    if (seeds := max(len(point["trials"]) for point in points)) > 1:
+    if seeds > 1:
         axes.set_title(f"Mean ± standard deviation over {seeds} seeds", fontsize="medium")
     if len(lines) > 1:
         axes.legend()

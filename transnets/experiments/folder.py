@@ -8,7 +8,7 @@ from transnets import storage
 from transnets.config import Settings, flatten
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
-from transnets.runs.folder import MAY_CHANGE
+from transnets.runs.folder import MAY_CHANGE, is_marked
 
 FORMAT = 1
 
@@ -20,26 +20,13 @@ class ExperimentFolder:
         self.url, self._kind, self._corpus = settings.run.dir, kind, settings.data.corpus
         self._marker = f"{self.url}/{kind}.json"
         # The data settings show in the corpus, which is compared by its content.
-        shared = {
-            k: v for k, v in flatten(settings).items() if k not in MAY_CHANGE and not k.startswith("data.")
-        }
+        free = (*MAY_CHANGE, "recipe", "seed") if kind == "compare" else MAY_CHANGE  # each row has its own
+        shared = {k: v for k, v in flatten(settings).items() if k not in free and not k.startswith("data.")}
         self._settings = json.loads(json.dumps(shared | dict(own or {})))
 
     def check(self, corpus: Corpus | None = None) -> None:
         """Refuse a folder that holds the user's files, or work with other settings or on other data."""
-        try:
-            names = storage.names(self.url)
-        except NotADirectoryError:
-            raise UserError(f"--run.dir {self.url} is a file, or lies under one; give a folder") from None
-        if f"{self._kind}.json" not in names:
-            at_risk = [name for name in names if name[0] != "." or name == ".ray"]  # a sweep clears .ray
-            if others := [
-                name for name in at_risk if not f"{self._corpus}/".startswith(f"{self.url}/{name}/")
-            ]:
-                raise UserError(
-                    f"--run.dir {self.url} holds files that `transnets {self._kind}` did not write, "
-                    f"such as {others[0]!r}; give a new or empty folder"
-                )
+        if not is_marked(self.url, f"{self._kind}.json", self._corpus):
             return
         settings, digest = self._read()
         for name, value in self._settings.items():

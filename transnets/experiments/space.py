@@ -21,6 +21,10 @@ DEFAULT_SPACE: dict[str, Any] = {
     "train.learning_rate": {"low": 0.0003, "high": 0.01, "log": True},
     "model.dropout": {"low": 0.0, "high": 0.7},
 }
+MF_SPACE = {
+    "train.learning_rate": DEFAULT_SPACE["train.learning_rate"],
+    "model.penalty": {"low": 0.01, "high": 3.0, "log": True},
+}
 
 
 @dataclass
@@ -74,9 +78,14 @@ def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ())
     space = tune.space
     if space is None:
         unused = () if settings.model.name.startswith("transnet") else ("model.layers",)
-        space = {name: domain for name, domain in DEFAULT_SPACE.items() if name not in (*given, *unused)}
+        usual = MF_SPACE if settings.model.name == "mf" else DEFAULT_SPACE
+        space = {name: domain for name, domain in usual.items() if name not in (*given, *unused)}
     parser = settings_parser("tune", "")
     space = {name: _domain(parser, settings, name, domain, tune.search) for name, domain in _entries(space)}
+    if both := [
+        name for name in space if name in given and flatten(settings)[name] != flatten(Settings())[name]
+    ]:
+        raise UserError(f"--{both[0]} is set, but --tune.space searches it too; leave one of them out")
     if not space:
         raise UserError(
             "--tune.space is empty, or its settings are all fixed by other flags: nothing to search"

@@ -20,7 +20,7 @@ from transnets.runs.folder import RunFolder
 
 RANDOM_TRIALS = 6  # before Optuna starts to learn from the results
 
-# A trial that failed would fail again. One that was lost with its processes is tried again next time.
+# A trial that failed would fail again. One that was lost to a passing fault is tried again next time.
 Status = Literal["running", "finished", "stopped", "failed", "lost"]
 
 
@@ -84,9 +84,7 @@ class Sweep:
             trial.status, trial.error = "running", None
         else:
             number = len(self.trials)
-            trial = Trial(
-                number, grid(self.tune)[number] if self.tune.search == "grid" else self._suggest(number)
-            )
+            trial = Trial(number, self._next_point() if self.tune.search == "grid" else self._suggest(number))
             self.trials.append(trial)
         self._save()
         return trial
@@ -97,6 +95,10 @@ class Sweep:
         trial.status, trial.error, trial.curve = status, error, curve(validations)
         trial.validation_mse = trial.curve[-1][1] if trial.curve else None
         self._save()
+
+    def _next_point(self) -> dict[str, Any]:
+        tried = {frozenset(trial.values.items()) for trial in self.trials}
+        return next(point for point in grid(self.tune) if frozenset(point.items()) not in tried)
 
     def _save(self) -> None:
         storage.write_json(self._file, [asdict(trial) for trial in self.trials])

@@ -21,10 +21,13 @@ from transnets.runs.folder import write_settings
 def points(trials: list[Trial]) -> list[dict[str, Any]]:
     """Each point that was scored, with the mean over its seeds. The best is first, as is its best trial."""
     groups = defaultdict(list)
+    spelling: dict[frozenset, tuple] = {}  # a resumed sweep may list its settings in another order
     for trial in trials:
         if trial.scored:
             point = tuple((name, value) for name, value in trial.values.items() if name != "seed")
-            groups[point].append((trial.validation_mse or 0.0, trial.number))
+            groups[spelling.setdefault(frozenset(point), point)].append(
+                (trial.validation_mse or 0.0, trial.number)
+            )
     found: list[dict[str, Any]] = [
         {
             "values": dict(point),
@@ -34,7 +37,8 @@ def points(trials: list[Trial]) -> list[dict[str, Any]]:
         }
         for point, runs in groups.items()
     ]
-    return sorted(found, key=lambda point: point["validation_mse"])
+    # The seeds that survived would flatter a point that lost some.
+    return sorted(found, key=lambda point: (-len(point["trials"]), point["validation_mse"]))
 
 
 def winner(sweep: Sweep) -> Trial:

@@ -16,6 +16,8 @@ def predict_file(
     filesystem, path = storage.locate(output)
     if filesystem.isdir(path):
         raise UserError(f"--output {output} is a folder; give a file")
+    if not output.lower().endswith((".csv", ".parquet")):
+        raise UserError(f"--output {output} must end in .csv or .parquet")
     if not overwrite and filesystem.exists(path):
         raise UserError(f"--output {output} exists already; give a new file, or add --overwrite")
     asked = read_pairs(pairs, reading)

@@ -22,12 +22,15 @@ from transnets.jobs.solo import SoloTrainer
 from transnets.jobs.stream import stream
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
-from transnets.runs.stopping import stoppable
 from transnets.training.checkpoints import Checkpoints, State
 from transnets.training.learner import Stream
 from transnets.training.stages import learn
+from transnets.training.stopping import stoppable
 
 READERS = {"cpu": 1, "cuda": 4}  # Ray Data tasks at once, for each worker
+# An idle OpenMP thread spins for milliseconds by default. If anything else wants its core, a step takes
+# twenty times as long.
+SHORT_SPIN = {"GOMP_SPINCOUNT": "3000"}
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
 
@@ -98,6 +101,7 @@ def _trainer(job: dict[str, Any], placement: Placement) -> DataParallelTrainer:
             name=".ray",
             storage_path=path,
             storage_filesystem=PyFileSystem(FSSpecHandler(filesystem)),
+            worker_runtime_env={"env_vars": SHORT_SPIN} if placement.threads > 1 else None,
             failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),
         ),
     )

@@ -10,11 +10,13 @@ from transnets.corpus.demo import demo_source
 from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
 from transnets.corpus.summary import describe
+from transnets.errors import UserError
 from transnets.jobs.placement import place, require_examples
 from transnets.jobs.prepare import prepare
 from transnets.jobs.session import capacity, lasting, require_shared, start_ray
 from transnets.models.catalogue import find_model
 from transnets.progress import say
+from transnets.reading.sources import list_files
 from transnets.runs.folder import RunFolder
 from transnets.runs.lease import lease
 from transnets.runs.watch import watching
@@ -31,10 +33,12 @@ def train(settings: Settings) -> tuple[RunFolder, dict[str, Any]]:
     require_examples(settings.train, settings.train.batch_size * settings.train.batch_scale)
     run.check(settings)
     settings = _with_data(settings)
+    if (report := run.report()) and _source_is_gone(settings):
+        return run, report
     if isinstance(found := plan(settings.data, cache), Corpus):
         run.check_corpus(found)
         require_trainable(found)
-        if report := run.report():
+        if report:
             return run, report
 
     with lease(run.url):
@@ -55,10 +59,17 @@ def _train(run: RunFolder, settings: Settings, corpus: Corpus) -> dict[str, Any]
     require_shared(corpus.url, "--data.corpus")
     start(run, settings, corpus)
     order = training_order(settings, corpus)
-    with watching(run.url, order.last_step(settings.train)):
+    with watching(run.url, order.last_step(settings)):
         fit(run, corpus, settings.train, order.batch_size)
     say("Scoring the best model")
     return finish(run, corpus)
+
+
+def _source_is_gone(settings: Settings) -> bool:
+    try:
+        return settings.data.source is not None and not list_files(settings.data.source)
+    except UserError:
+        return True
 
 
 def locate(settings: Settings) -> Settings:

@@ -31,9 +31,10 @@ from transnets.jobs.private_ray import lacks_api_server
 from transnets.jobs.session import capacity, continue_in_worker
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
-from transnets.runs.stopping import Stopped, request_stop, withdraw_stop
 from transnets.training import stages
 from transnets.training.checkpoints import Checkpoints, State
+from transnets.training.loop import Diverged
+from transnets.training.stopping import Stopped, request_stop, withdraw_stop
 
 DRIVER_BYTES = 256 << 20  # Tune needs a trial to reserve something, and a core would be one less to train on
 TUNE_ENVIRONMENT = {
@@ -98,8 +99,8 @@ def _train(run: RunFolder, settings: Settings, corpus: str) -> dict[str, str]:
             fit_among_others(run, settings, Corpus(corpus))
     except Stopped:
         return {"status": "stopped"}
-    except UserError as error:
-        return {"status": "failed", "error": str(error)}
+    except UserError as error:  # a full disk or a store that is away says nothing about the settings
+        return {"status": "failed" if isinstance(error, Diverged) else "lost", "error": str(error)}
     return {"status": "finished"}
 
 

@@ -1,7 +1,7 @@
 """A run's folder.
 
-run.json          its format, its corpus and the baseline's shrinkage; marks the folder as a run
-settings.yaml     every setting, as `--config` takes them
+run.json          its format, its corpus, every setting and the biases' shrinkage; marks the folder as a run
+settings.yaml     the settings, as `--config` takes them
 checkpoint_*/     the best and the latest checkpoint
 tensorboard/      event files
 status.json       the step and the validations so far
@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from transnets import storage
-from transnets.config import Settings, flatten, from_tree
+from transnets.config import Settings, flatten, from_tree, reopen
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 
@@ -25,28 +25,32 @@ FORMAT = 1
 MAY_CHANGE = ("run.dir", "data.corpus", "train.workers", "train.device", "train.checkpoint_every")
 
 
+def is_marked(url: str, marker: str, corpus: str | None) -> bool:
+    """Whether work of ours has begun in the folder `url`. If not, it must hold nothing but our `corpus`."""
+    if url == corpus:
+        raise UserError(f"--run.dir and --data.corpus are both {url}; give each a folder of its own")
+    try:
+        names = storage.names(url)
+    except NotADirectoryError:
+        raise UserError(f"--run.dir {url} is a file, or lies under one; give a folder") from None
+    at_risk = [name for name in names if name[0] != "." or name == ".ray"]  # a job clears .ray
+    others = [name for name in at_risk if not f"{corpus}/".startswith(f"{url}/{name}/")]
+    if others and marker not in names:
+        raise UserError(
+            f"--run.dir {url} holds files that this command did not write, such as {others[0]!r}; "
+            "give a new or empty folder"
+        )
+    return marker in names
+
+
 class RunFolder:
     def __init__(self, url: str) -> None:
         self.url = storage.absolute(url)
 
     def check(self, settings: Settings) -> None:
         """Refuse a folder that holds the user's files, or a run with other settings."""
-        try:
-            names = storage.names(self.url)
-        except NotADirectoryError:
-            raise UserError(f"--run.dir {self.url} is a file, or lies under one; give a folder") from None
-        if "run.json" not in names:
-            corpus = settings.data.corpus
-            at_risk = [name for name in names if name[0] != "." or name == ".ray"]  # training clears .ray
-            if others := [name for name in at_risk if not f"{corpus}/".startswith(f"{self.url}/{name}/")]:
-                raise UserError(
-                    f"--run.dir {self.url} holds files that are no run, such as {others[0]!r}; "
-                    "give a new or empty folder"
-                )
-        elif "settings.yaml" in names:
+        if is_marked(self.url, "run.json", settings.data.corpus):
             self._compare(settings)
-        else:
-            self.record()  # the user may have a file of that name
 
     def _compare(self, settings: Settings) -> None:
         old, new = flatten(self.settings()), flatten(settings)
@@ -67,12 +71,12 @@ class RunFolder:
             )
 
     def started(self) -> bool:
-        return storage.exists(f"{self.url}/settings.yaml")
+        return storage.exists(f"{self.url}/run.json")
 
     def start(self, settings: Settings, corpus: Corpus, shrinkage: tuple[float, float]) -> None:
         identity = {"url": corpus.url, "digest": corpus.manifest.digest, "kept": corpus.manifest.kept}
         record = {"format": FORMAT, "corpus": identity, "shrinkage": list(shrinkage)}
-        storage.write_json(f"{self.url}/run.json", record)
+        storage.write_json(f"{self.url}/run.json", record | {"settings": asdict(settings)})
         write_settings(f"{self.url}/settings.yaml", settings)
 
     def record(self) -> dict[str, Any]:
@@ -82,13 +86,13 @@ class RunFolder:
                 raise UserError(
                     f"the run {self.url} has format {record['format']}; upgrade transnets to read it"
                 )
+            from_tree(record["settings"])
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self.url}/run.json is not the record of a run") from error
         return record
 
     def settings(self) -> Settings:
-        self.record()
-        return from_tree(yaml.safe_load(storage.read_bytes(f"{self.url}/settings.yaml")))
+        return from_tree(self.record()["settings"])
 
     def report(self) -> dict[str, Any] | None:
         url = f"{self.url}/report.json"
@@ -96,5 +100,6 @@ class RunFolder:
 
 
 def write_settings(url: str, settings: Settings) -> None:
-    command = f"# transnets train --config {url.rsplit('/', 1)[-1]} --run.dir NEW_FOLDER\n"
-    storage.write_bytes(url, (command + yaml.safe_dump(asdict(settings), sort_keys=False)).encode())
+    """The recipe's own values are left open, or a `--recipe` given after this file would change nothing."""
+    header = f"# transnets train --config {url.rsplit('/', 1)[-1]} --run.dir NEW_FOLDER\n"
+    storage.write_bytes(url, (header + yaml.safe_dump(asdict(reopen(settings)), sort_keys=False)).encode())

@@ -1,6 +1,5 @@
 """Keep two jobs out of one folder, without letting a dead job keep anyone out for long."""
 
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from transnets import storage
 from transnets.errors import UserError
+from transnets.heartbeat import beating
 from transnets.progress import say
 
 HEARTBEAT = 2.0  # seconds between a job's signs of life in a bucket
@@ -40,27 +40,16 @@ def _file_lock(path: str) -> Iterator[None]:
 
 @contextmanager
 def _heartbeat(url: str) -> Iterator[None]:
-    """The holder keeps changing a file. Watching for a change needs no common clock."""
     _outlast_holder(url)
     filesystem, path = storage.locate(url)
     try:
         filesystem.pipe_file(path, uuid.uuid4().bytes, mode="create")
     except FileExistsError:
         raise _taken(url) from None
-    done = threading.Event()
-
-    def beat() -> None:
-        while not done.wait(HEARTBEAT):
-            with suppress(Exception):  # the work itself reports a store that stays away
-                storage.write_bytes(url, uuid.uuid4().bytes)
-
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
     try:
-        yield
+        with beating(url, HEARTBEAT):
+            yield
     finally:
-        done.set()
-        heart.join()
         storage.remove(url)
 
 

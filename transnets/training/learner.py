@@ -35,7 +35,6 @@ class Learner:
     ) -> None:
         self.team = Team.current()
         self.order = training_order(settings, corpus)
-        self.idle_steps = settings.model.target_steps  # in which the predictor cannot yet improve
         self._reviews = reviews = corpus.reviews
         self._validation = reviews.rows(Split.VALIDATION)
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import torch
 from torch import Tensor
 
-from transnets.config import TrainSettings
+from transnets.config import Settings
 from transnets.errors import UserError
 from transnets.models.model import Batch
 from transnets.training.checkpoints import Checkpoints, State
@@ -20,11 +20,16 @@ PROGRESS = 5e-4  # a smaller share off the validation MSE is kept as the best, b
 GRACE_STEPS = 500  # an epoch of a small corpus is too few steps to judge by
 
 
+class Diverged(UserError):
+    """These settings would fail again, however often they were tried."""
+
+
 class Loop:
     """Trains into the folder `run`, going on from its latest checkpoint if it has one."""
 
-    def __init__(self, learner: Learner, settings: TrainSettings, run: str) -> None:
-        self._learner, self._settings, self._run = learner, settings, run
+    def __init__(self, learner: Learner, settings: Settings, run: str) -> None:
+        self._learner, self._settings, self._run = learner, settings.train, run
+        self._idle_steps = settings.model.target_steps  # in which the predictor cannot yet improve
         self._checkpoints = Checkpoints(run)
         self._last_step = learner.order.last_step(settings)
         self._log_steps = LOG_STEPS[next(learner.model.parameters()).device.type]
@@ -107,7 +112,7 @@ class Loop:
         for validation in self.state.validations:
             if validation["mse"] < lowest * (1 - PROGRESS):
                 since, lowest = validation["step"], validation["mse"]
-        since = max(since, self._learner.idle_steps)
+        since = max(since, self._idle_steps)
         failures = sum(validation["step"] > since for validation in self.state.validations)
         waited = failures >= self._settings.patience and self.state.step - since >= GRACE_STEPS
         return waited and self._settings.max_steps is None
@@ -121,7 +126,7 @@ class Loop:
         self._checkpoints.save(self.state, weights, self._learner.update.state_dict())
 
 
-def _diverged(what: str, step: int) -> UserError:
-    return UserError(
+def _diverged(what: str, step: int) -> Diverged:
+    return Diverged(
         f"{what} is not finite at step {step}; start a new run with a lower --train.learning_rate"
     )

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from transnets import storage
-from transnets.config import Settings, TrainSettings
+from transnets.config import Settings
 from transnets.corpus.store import Corpus
 
 WINDOW_ROWS = 256_000  # about 100 MB of tokens
@@ -31,8 +31,10 @@ class Order:
         """An epoch has every row. Its first rows come again to fill the last batch."""
         return -(-sum(rows for _, rows in self.shards) // self.batch_size)
 
-    def last_step(self, settings: TrainSettings) -> int:
-        return settings.max_steps or settings.max_epochs * self.epoch_steps
+    def last_step(self, settings: Settings) -> int:
+        """The steps in which a target network trains alone do not count against the epochs."""
+        train = settings.train
+        return train.max_steps or settings.model.target_steps + train.max_epochs * self.epoch_steps
 
     def windows(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The steps from `start` up to `stop`, as ranges that each lie within one window."""

@@ -7,19 +7,20 @@ import numpy as np
 import torch
 
 from transnets import storage
-from transnets.config import Settings, override
+from transnets.config import Settings, departures, override
 from transnets.corpus.histories import Histories
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
-from transnets.evaluation.assess import assess, calibrate
+from transnets.evaluation.assess import against, assess, calibrate
+from transnets.evaluation.control import with_other_words
 from transnets.evaluation.report import verdict
 from transnets.evaluation.scorer import Scorer
 from transnets.inference.saved import open_scorer, save_model
 from transnets.kernels.pool import Pool
 from transnets.models.biases import Shrinkage, tune_shrinkage
 from transnets.models.catalogue import build_model, find_model
-from transnets.models.layers import IdEmbedding, TextEncoder
+from transnets.models.layers import TextEncoder
 from transnets.models.ratings import Constant
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
@@ -42,6 +43,8 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
 
 
 def require_trainable(corpus: Corpus) -> None:
+    if not corpus.manifest.shards:
+        raise UserError(f"{corpus.url} is a model's copy of a corpus, without the shards that training reads")
     for split, rows in corpus.manifest.splits.items():
         if rows < FEWEST_ROWS:
             raise UserError(
@@ -57,7 +60,7 @@ def learn(run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream =
     let_senders_finish()
     learner = Learner(settings, corpus, Shrinkage(*run.record()["shrinkage"]), device)
     with closing(learner.update):
-        return Loop(learner, settings.train, run.url).run(stream)
+        return Loop(learner, settings, run.url).run(stream)
 
 
 def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
@@ -69,13 +72,19 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     assert state is not None
     scorer, biases = open_scorer(run, corpus, weights, corpus.reviews.rows(Split.TRAIN))
     validation = assess(scorer, biases, Split.VALIDATION, calibrate(scorer))
-    test = assess(scorer, biases, Split.TEST, _predict_test(scorer))
+    predictions = _predict_test(scorer)
+    test = assess(scorer, biases, Split.TEST, predictions)
+    reads_text = any(isinstance(module, TextEncoder) for module in scorer.model.modules())
+    if reads_text and test["baselines"]["biases"]["interval"][1] < 0:
+        calibrate(control := with_other_words(scorer))
+        ratings = corpus.reviews.rating[corpus.reviews.rows(Split.TEST)]
+        test["baselines"]["other_words"] = against(predictions, _predict_test(control), ratings)
     save_model(run, corpus, weights, scorer)
 
-    parts = {type(module) for module in scorer.model.modules()}
     report = {
         "model": settings.model.name,
         "recipe": settings.recipe,
+        "departures": departures(settings),
         "seed": settings.seed,
         "steps": state.step,
         "best_step": state.best_step,
@@ -85,7 +94,7 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "shrinkage": biases.shrinkage._asdict(),
         "validation": validation,
         "test": test,
-        "verdict": verdict(test["baselines"]["biases"], TextEncoder in parts, IdEmbedding in parts),
+        "verdict": verdict(test["baselines"]) if reads_text else "This model reads no text.",
     }
     storage.write_json(f"{run.url}/report.json", report)
     return report
