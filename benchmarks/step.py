@@ -15,6 +15,7 @@ import torch
 from benchmarks.baseline import PaddedTransNet, pad
 from transnets.config import Settings, override, resolve
 from transnets.corpus.store import Corpus
+from transnets.kernels.cpu import train_with
 from transnets.models.biases import Shrinkage
 from transnets.training.learner import Learner
 
@@ -42,7 +43,7 @@ def fused(learner: Learner) -> Callable[[], object]:
     return lambda: learner.update(next(batches), next(steps))
 
 
-def padded(corpus: Corpus, dtype: torch.dtype) -> Callable[[], object]:
+def padded(corpus: Corpus, dtype: torch.dtype, threads: int) -> Callable[[], object]:
     settings = resolve(Settings(recipe="paper")).model
     model = PaddedTransNet(settings, torch.from_numpy(corpus.vectors).to(dtype))
     adam = torch.optim.Adam(
@@ -56,11 +57,13 @@ def padded(corpus: Corpus, dtype: torch.dtype) -> Callable[[], object]:
     )
 
     def step() -> None:
+        torch.set_num_threads(threads)
         adam.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
             loss = model(*next(ready))
         loss.backward()
         adam.step()
+        torch.set_num_threads(1)
 
     return step
 
@@ -85,12 +88,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     flags = parser.parse_args()
     keep_freed_memory()
-    torch.set_num_threads(flags.threads)
+    train_with(flags.threads)
     corpus = Corpus(flags.corpus)
     times = race(
         {
-            "padded, float32": padded(corpus, torch.float32),
-            "padded, bfloat16": padded(corpus, torch.bfloat16),
+            "padded, float32": padded(corpus, torch.float32, flags.threads),
+            "padded, bfloat16": padded(corpus, torch.bfloat16, flags.threads),
             "fused, exact": fused(learner_of(corpus, precision="exact")),
             "fused": fused(learner_of(corpus)),
             "fused, TransNet-Ext": fused(learner_of(corpus, "transnet-ext")),

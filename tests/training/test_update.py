@@ -10,6 +10,7 @@ from torch import distributed, multiprocessing
 
 from tests.toy import CPU, settings_with
 from transnets.corpus.store import Corpus
+from transnets.kernels import cpu
 from transnets.kernels.plain import plain_pool
 from transnets.models.biases import Shrinkage
 from transnets.training.learner import Learner
@@ -116,3 +117,13 @@ def test_a_scaled_batch_has_the_square_root_of_the_scale_in_its_rate(corpus):
     learner.update(batch, 0)
     assert len(batch.rating) == 4 * 61
     assert learner.model.source_machine.offset.item() == pytest.approx(0.1 + 2 * 0.002)  # Adam's first step
+
+
+def test_the_number_of_threads_does_not_change_a_step(corpus, monkeypatch):
+    monkeypatch.setattr(cpu, "_own_threads", None)
+    before, results = torch.get_num_threads(), []
+    for threads in (1, 2):
+        cpu.train_with(threads)
+        results.append(first_step(corpus.url))
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*results, atol=0, rtol=0)

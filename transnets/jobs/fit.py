@@ -6,7 +6,6 @@ from typing import Any
 
 import ray.train
 import ray.train.torch
-import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -20,6 +19,7 @@ from transnets.jobs.rendezvous import NodeTorchConfig
 from transnets.jobs.session import user_errors
 from transnets.jobs.solo import SoloTrainer
 from transnets.jobs.stream import stream
+from transnets.kernels.cpu import train_with
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
@@ -28,15 +28,15 @@ from transnets.training.stages import learn
 from transnets.training.stopping import stoppable
 
 READERS = {"cpu": 1, "cuda": 4}  # Ray Data tasks at once, for each worker
-# An idle OpenMP thread spins for milliseconds by default. If anything else wants its core, a step takes
-# twenty times as long.
+# An idle OpenMP thread spins for milliseconds by default. If anything else wants its core, every step
+# waits for that.
 SHORT_SPIN = {"GOMP_SPINCOUNT": "3000"}
 MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
 
 def work(job: dict[str, Any]) -> None:
     """What every worker runs."""
-    torch.set_num_threads(job["threads"])
+    train_with(job["threads"])
     device = ray.train.torch.get_device()
     examples: Stream = partial(stream, readers=READERS[device.type])
     if not job["alone"]:

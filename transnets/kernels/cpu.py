@@ -27,6 +27,8 @@ LOOKAHEAD = 16  # words between asking for a row of memory and reading it
 # exceeds 0.96 × 2³⁰, so without its lowest 15 bits it fits an int16, with room for rounding.
 LENGTH = 32_000.0
 
+_own_threads: int | None = None
+
 
 class CpuKernel:
     def __init__(self, vectors: Tensor) -> None:
@@ -76,12 +78,23 @@ class CpuKernel:
         return tables[key]
 
 
+def train_with(threads: int) -> None:
+    """Give the kernels this many threads, and torch one.
+
+    The kernels' sums have one order whatever the number, but torch's do not, and its operations are too small
+    to gain much. So a run that resumes on other cores still ends with the same weights.
+    """
+    global _own_threads
+    _own_threads = threads
+    torch.set_num_threads(1)
+
+
 def _threads() -> int:
-    """Follow torch's thread count, so that a process has one setting."""
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != threads:  # Numba's first call resets the OpenMP runtime that both use
-        torch.set_num_threads(threads)
+    """Those given to `train_with`, or else as many as torch has."""
+    torchs = torch.get_num_threads()
+    numba.set_num_threads(min(_own_threads or torchs, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != torchs:  # Numba's first call resets the OpenMP runtime that both use
+        torch.set_num_threads(torchs)
     return numba.get_num_threads()
 
 
