@@ -21,9 +21,9 @@ def main() -> None:
     start_ray()
     from transnets.jobs.stream import stream
 
-    for readers in (1, 2):
+    for readers in (1, 4):
         tables = stream(order, 0, 10**7, slice(0, order.batch_size), readers)
-        for _ in range(8):  # until Ray's processes have started, and its buffer is empty
+        for _ in range(8):  # until Ray's processes have started
             next(tables)
         began, rows = time.perf_counter(), 0
         while (seconds := time.perf_counter() - began) < SECONDS:

@@ -1,10 +1,11 @@
 """Ray Data streams each worker its own lanes of every batch.
 
-A worker has a dataset to itself. Splitting one dataset among workers would drop rows to even them out,
+A worker has its datasets to itself. Splitting one dataset among workers would drop rows to even them out,
 and could not start again at a given step.
 """
 
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,9 +16,6 @@ from ray.data.block import BlockMetadata
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from transnets.training.order import WINDOW_ROWS, Order
-
-TASKS = 256  # in one dataset: planning takes time for each, and most runs stop early
-PREFETCH_BYTES = 256 << 20  # for each reader
 
 Windows = list[tuple[int, int]]
 
@@ -44,27 +42,31 @@ def _read(order: Order, windows: Windows, lanes: slice) -> Iterator[pa.Table]:
 def stream(
     order: Order, start: int, stop: int, lanes: slice, readers: int = 1
 ) -> Generator[pa.Table, None, None]:
-    """One dataset runs through many epochs, and a task through several if they are short.
+    """A dataset of `readers` tasks is read while the one before it is trained on.
 
-    `readers` tasks run at once.
+    One long dataset would have to wait for training, and Ray Data's executor waits by spinning, in this
+    process. That took two thirds of the speed.
     """
     windows = order.windows(start, stop)
-    in_task = max(1, WINDOW_ROWS // 2 // (order.epoch_steps * order.batch_size))
+    in_task = max(1, WINDOW_ROWS // (order.epoch_steps * order.batch_size))  # short epochs go together
     tasks = iter(lambda: list(islice(windows, in_task)), [])
+    with ThreadPoolExecutor(1) as background:
+        reading = (
+            background.submit(_fetch, Examples(order, part, lanes), len(part))
+            for part in iter(lambda: list(islice(tasks, readers)), [])
+        )
+        ahead = next(reading, None)
+        while ahead:
+            tables, ahead = ahead.result(), next(reading, None)
+            yield from tables
+
+
+def _fetch(examples: Examples, tasks: int) -> list[pa.Table]:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    while part := list(islice(tasks, TASKS)):
-        # Reading is light, and reserves no CPU: with workers on every core it would otherwise never start.
-        dataset = ray.data.read_datasource(
-            Examples(order, part, lanes),
-            override_num_blocks=len(part),
-            num_cpus=0,
-            compute=ray.data.TaskPoolStrategy(size=readers),
-            ray_remote_args={"scheduling_strategy": here},
-        )
-        context = dataset.context
-        context.target_max_block_size = None  # a block stays a whole number of batches
-        context.execution_options.preserve_order = True
-        context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-            object_store_memory=PREFETCH_BYTES * readers
-        )
-        yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    # Reading is light, and reserves no CPU: with workers on every core it would otherwise never start.
+    dataset = ray.data.read_datasource(
+        examples, override_num_blocks=tasks, num_cpus=0, ray_remote_args={"scheduling_strategy": here}
+    )
+    dataset.context.target_max_block_size = None  # a block stays a whole number of batches
+    dataset.context.execution_options.preserve_order = True
+    return list(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
