@@ -32,6 +32,8 @@ def start_private(dashboard: bool, options: dict[str, Any]) -> None:
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     if len(os.fsencode(get_default_system_temp_dir())) > LONGEST_TEMP_DIR:
         os.environ["RAY_TMPDIR"] = "/tmp"
+    # With every core taken, Ray ends an idle process after a second, and each read would start a new one.
+    os.environ.setdefault("RAY_idle_worker_killing_time_threshold_ms", "30000")
     with ExitStack() as changes:
         if dashboard:
             changes.enter_context(patch.object(Node, "start_api_server", _start_api_server_without_probes))
