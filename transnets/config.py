@@ -89,7 +89,7 @@ class TrainSettings:
         loss: The loss on ratings. The recipe decides if unset.
         precision: fast finds each filter's maximum in 16 bits; exact uses float32 throughout.
         max_epochs: Stop after this many passes over the training split.
-        patience: Stop once this many validations, and 500 steps, have gained less than 0.05%.
+        patience: Stop once this many validations, 500 steps and an epoch have gained less than 0.05%.
         max_steps: Run exactly this many steps, whatever max_epochs and patience say.
         validate_every: Steps between validations. Each epoch's end and the last step are validated too.
         checkpoint_every: Steps between checkpoints. A new best and the last step are saved too.

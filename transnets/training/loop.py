@@ -114,7 +114,8 @@ class Loop:
                 since, lowest = validation["step"], validation["mse"]
         since = max(since, self._idle_steps)
         failures = sum(validation["step"] > since for validation in self.state.validations)
-        waited = failures >= self._settings.patience and self.state.step - since >= GRACE_STEPS
+        grace = max(GRACE_STEPS, self._learner.order.epoch_steps)
+        waited = failures >= self._settings.patience and self.state.step - since >= grace
         return waited and self._settings.max_steps is None
 
     def _save(self) -> None:
