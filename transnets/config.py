@@ -189,6 +189,10 @@ def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def show(values: dict[str, Any]) -> str:
+    return ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items())
+
+
 def override(settings: T, changes: Mapping[str, Any]) -> T:
     """A copy of `settings` with the values at the given dotted names replaced."""
 

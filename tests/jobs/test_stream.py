@@ -16,10 +16,11 @@ def test_ray_data_streams_the_planned_examples_and_is_idle_while_training_is_bus
         streamed = pa.concat_tables(stream(order, 5, 1100, lanes, readers))
         assert streamed.equals(pa.concat_tables(read_in_process(order, 5, 1100, lanes)))
 
+    others = set(threading.enumerate())
     endless = stream(order, 0, 10**9, lanes)
     next(endless)
     deadline = time.monotonic() + 120
-    while any(thread.name.startswith("StreamingExecutor") for thread in threading.enumerate()):
+    while any(thread.name.startswith("StreamingExecutor") for thread in set(threading.enumerate()) - others):
         assert time.monotonic() < deadline, "an executor that waits for its consumer spins"
         time.sleep(0.2)
     endless.close()

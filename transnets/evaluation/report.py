@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from transnets.config import show
+
 BASELINES = {"other_words": "wrong words", "biases": "tuned biases", "mean": "global mean"}
 
 
@@ -24,7 +26,7 @@ def verdict(baselines: dict[str, Any]) -> str:
 
 def describe(report: dict[str, Any]) -> str:
     test, validation, name = report["test"], report["validation"], report["model"]
-    changes = ", ".join(f"{setting} {value}" for setting, value in report["departures"].items())
+    changes = show(report["departures"])
     lines = [
         f"{name}, {report['recipe']} recipe{changes and ' but for ' + changes}: {report['steps']:,} steps at "
         f"{report['examples_per_second']:,.0f} examples a second; best at step {report['best_step']:,}",

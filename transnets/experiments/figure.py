@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from transnets import storage
-from transnets.experiments.sweep import show
+from transnets.config import show
 
 LABELS = {"model.layers": "Transform layers (L)"}
 

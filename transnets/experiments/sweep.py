@@ -13,7 +13,7 @@ import numpy as np
 import optuna
 
 from transnets import storage
-from transnets.config import Settings, override, resolve
+from transnets.config import Settings, override, resolve, show
 from transnets.errors import UserError
 from transnets.experiments.space import TuneSettings, grid
 from transnets.runs.folder import RunFolder
@@ -47,10 +47,6 @@ class Trial:
         return (
             f"Trial {self.number} {self.status} after {self.seconds:.0f} s ({show(self.values)}): {outcome}"
         )
-
-
-def show(values: dict[str, Any]) -> str:
-    return ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items())
 
 
 class Sweep:

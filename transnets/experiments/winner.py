@@ -10,11 +10,11 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from transnets import storage
-from transnets.config import override
+from transnets.config import override, show
 from transnets.errors import UserError
 from transnets.evaluation import report as reports
 from transnets.experiments.figure import write_figure
-from transnets.experiments.sweep import Sweep, Trial, show
+from transnets.experiments.sweep import Sweep, Trial
 from transnets.runs.folder import write_settings
 
 
