@@ -108,6 +108,10 @@ class TrainSettings:
     validate_every: int = 1000
     checkpoint_every: int = 1000
 
+    @property
+    def scaled_batch_size(self) -> int:
+        return self.batch_size * self.batch_scale
+
 
 @dataclass
 class RunSettings:

@@ -21,7 +21,7 @@ from transnets.training.stages import require_trainable
 
 def check(folder: ExperimentFolder, settings: Settings) -> Corpus | None:
     """Refuse all that can be refused without Ray. Returns the corpus if it is prepared already."""
-    require_examples(settings.train, settings.train.batch_size * settings.train.batch_scale)
+    require_examples(settings.train, settings.train.scaled_batch_size)
     folder.check()
     found = plan(settings.data, corpus_cache(folder.url))
     if not isinstance(found, Corpus):

@@ -57,7 +57,7 @@ def require_examples(settings: TrainSettings, batch_size: int) -> None:
 
 def side_by_side(settings: TrainSettings, cluster: Capacity, most: int) -> int:
     """How many such jobs the cluster can hold at once, up to `most`."""
-    each = place(settings, cluster, settings.batch_size * settings.batch_scale, alone=False)
+    each = place(settings, cluster, settings.scaled_batch_size, alone=False)
     return max(1, int(min(most, cluster.max_workers(each.cpus, each.gpu) / each.workers)))
 
 

@@ -30,7 +30,7 @@ def train(settings: Settings) -> tuple[RunFolder, dict[str, Any]]:
     assert settings.run.dir is not None
     run, cache = RunFolder(settings.run.dir), corpus_cache(settings.run.dir)
     find_model(settings.model.name)
-    require_examples(settings.train, settings.train.batch_size * settings.train.batch_scale)
+    require_examples(settings.train, settings.train.scaled_batch_size)
     run.check(settings)
     settings = _with_data(settings)
     if (report := run.report()) and _source_is_gone(settings):
@@ -46,7 +46,7 @@ def train(settings: Settings) -> tuple[RunFolder, dict[str, Any]]:
         say(f"The run is in {run.url}")
         start_ray()
         require_shared(run.url, "--run.dir")
-        place(settings.train, capacity(), settings.train.batch_size * settings.train.batch_scale)
+        place(settings.train, capacity(), settings.train.scaled_batch_size)
         corpus = prepare(settings.data, cache)
         say(describe(corpus.manifest))
         run.check_corpus(corpus)

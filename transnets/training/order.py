@@ -82,5 +82,5 @@ def training_order(settings: Settings, corpus: Corpus) -> Order:
     shards = tuple(
         (f"{corpus.url}/{shard['path']}", shard["rows"]) for shard in corpus.manifest.shards["train"]
     )
-    batch_size = settings.train.batch_size * settings.train.batch_scale
+    batch_size = settings.train.scaled_batch_size
     return Order(shards, min(batch_size, corpus.manifest.splits["train"]), settings.seed)
