@@ -164,6 +164,7 @@ def test_an_endless_line_is_refused_in_little_memory(write, read):
         ("a.csv", "", "no reviews"),
         ("a.csv", HEADER, "no reviews"),
         ("a.json", f"[{LINE}]", "one JSON document"),
+        ("a.txt", "\ufeff[" + LINE.strip() * (LONGEST_RECORD // 50), "one JSON document"),
         ("a.json.gz", "<html>Not found</html>", "damaged at line 1"),
         ("a.parquet", "PAR1", "not Parquet"),
         ("a.xlsx", "PK", "save it as CSV"),
@@ -171,9 +172,23 @@ def test_an_endless_line_is_refused_in_little_memory(write, read):
         ("a.zip", zipped(CLEAN, CLEAN), "holds 2 files"),
         ("a.csv", CLEAN.encode("utf-16-le").replace(b"\xe8", b"e"), "--data.encoding"),
     ],
-    ids=lambda value: ascii(value)[:20],
+    ids=lambda value: ascii(value[:20])[:20],
 )
 def test_a_plainly_wrong_file_fails_the_quick_look(name, content, cause, write):
     with pytest.raises(UserError, match=cause) as error:
         reviews.check_source(list_files(write(name, content)), SourceSettings())
     assert name in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("\x1b[2J\x9b.csv", HEADER + "broken\n"),
+        ("a.csv", "user_id,item_id,rating,text,date\nu,i,3,x,\x1b[2J\x9b\n"),
+    ],
+)
+def test_neither_a_files_name_nor_its_content_can_steer_the_terminal(name, content, write, read):
+    with pytest.raises(UserError) as error:
+        read(write(name, content))
+    assert r"\x1b[2J\x9b" in str(error.value)
+    assert str(error.value).isprintable()

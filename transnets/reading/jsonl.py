@@ -1,7 +1,6 @@
 """JSON Lines. Arrow parses each block; a block that it refuses is read line by line, to find the fault."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -31,10 +30,6 @@ def read_json_lines(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) -
     layout = None
     for block in blocks:
         if layout is None:
-            if re.match(r"\s*(\[\s*[{\]]|\{\s*\n)", block):
-                raise UserError(
-                    f"{lines.name} is one JSON document: write it as JSON Lines, an object a line"
-                )
             if not (sample := _sample(block)):
                 _parse_lines(lines, block, [])  # names the first fault, or counts them all
                 continue

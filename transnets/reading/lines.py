@@ -20,6 +20,7 @@ BLOCK = 1 << 20  # characters
 LONGEST_RECORD = 16 << 20  # characters
 TOO_LONG = f"is longer than the limit of {LONGEST_RECORD:,} characters"
 UNDECODED = re.compile("[\ud800-\udfff]")  # what `surrogateescape` puts in place of bytes that are not text
+JSON_DOCUMENT = re.compile(r"[\ufeff\s]*(\[\s*[{\]]|\{\s*\n)")  # an array, or an object of several lines
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -101,6 +102,11 @@ class Lines:
 
     def _read_block(self, text: IO[str]) -> str:
         block = text.read(BLOCK)
+        if not self.last and JSON_DOCUMENT.match(block):  # first, as it may well be one line past the limit
+            raise UserError(
+                f"{self.name} is one JSON document: write it as JSON Lines, an object a line, "
+                "as `jq -c '.[]'` does with an array"
+            )
         start = block.rfind("\n") + 1
         block += text.readline(LONGEST_RECORD + 1 - (len(block) - start))
         if len(block) - start <= LONGEST_RECORD or block.endswith("\n"):
