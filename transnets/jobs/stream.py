@@ -13,7 +13,6 @@ from typing import Any
 import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from transnets.training.order import WINDOW_ROWS, Order
 
@@ -62,10 +61,11 @@ def stream(
 
 
 def _fetch(examples: Examples, tasks: int) -> list[pa.Table]:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    anywhere: dict[str, Any] = {"label_selector": {}}
     # Reading is light, and reserves no CPU: with workers on every core it would otherwise never start.
     dataset = ray.data.read_datasource(
-        examples, override_num_blocks=tasks, num_cpus=0, ray_remote_args={"scheduling_strategy": here}
+        examples, override_num_blocks=tasks, num_cpus=0, label_selector=here, fallback_strategy=[anywhere]
     )
     dataset.context.target_max_block_size = None  # a block stays a whole number of batches
     dataset.context.execution_options.preserve_order = True
