@@ -39,7 +39,8 @@ TorchTrainer(
 ).fit()
 places = {"local": "/tmp/runs/a", "bucket": storage.root(), "mounted": "%s"}
 found = {name: refusal(url) for name, url in places.items()}
-storage.write_json(lasting("survey.json"), found | {"nodes": capacity().max_nodes, "cpus": capacity().cpus})
+size = {"nodes": capacity().max_nodes, "cpus": sum(node.cpus for node in capacity().now)}
+storage.write_json(lasting("survey.json"), found | size)
 """
 
 
@@ -80,7 +81,7 @@ import ray
 from transnets.jobs.session import capacity, start_ray
 start_ray()
 mark = ray.get(ray.remote(lambda: __import__("transnets").MARK).remote())
-print(mark, capacity().gpus, capacity().max_gpus)
+print(mark, sum(node.gpus for node in capacity().now), capacity().max_gpus)
 END
 """
 

@@ -102,12 +102,12 @@ def test_one_machine_shares_every_folder_and_cannot_grow(ray_cluster, tmp_path):
     require_shared(str(tmp_path / "run"), "--run.dir")
     cluster = capacity()
     assert cluster.max_nodes == 1
-    assert 1 <= cluster.cpus == cluster.max_cpus <= os.cpu_count()
+    assert 1 <= cluster.now[0].cpus == cluster.max_cpus <= os.cpu_count()
 
 
 def test_a_worker_cannot_span_nodes():
     cluster = Capacity(now=(Nodes(3, 0),), limit=(Nodes(3, 0), Nodes(7, 4, count=2)))
-    assert (cluster.gpus, cluster.max_gpus, cluster.max_cpus) == (0, 8, 17)
+    assert (cluster.max_gpus, cluster.max_cpus) == (8, 17)
     assert cluster.max_workers(cpus=2) == 7
     assert cluster.max_workers(cpus=2, gpus=1) == 6
     assert cluster.max_workers(cpus=8) == 0

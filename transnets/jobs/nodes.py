@@ -35,14 +35,6 @@ class Capacity:
     limit: tuple[Nodes, ...]  # with every group of the autoscaler at its largest; `now` if there is none
 
     @property
-    def cpus(self) -> float:
-        return sum(node.cpus for node in self.now)
-
-    @property
-    def gpus(self) -> float:
-        return sum(node.gpus for node in self.now)
-
-    @property
     def max_cpus(self) -> float:
         return sum(group.cpus * group.count for group in self.limit if group.cpus)
 
