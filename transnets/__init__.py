@@ -1,10 +1,37 @@
 """Learn recommendations from review text with TransNets (Catherine and Cohen, 2017)."""
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from transnets.corpus.store import Corpus
     from transnets.inference.recommender import Recommender, View
+    from transnets.jobs.api import Run
+
+
+def train(
+    reviews: Any = None, run: str | os.PathLike[str] | None = None, settings: Mapping[str, Any] | None = None
+) -> "Run":
+    """Train a model as `transnets train` does. A run that has begun goes on, and a finished one is returned.
+
+    Args:
+        reviews: A path or s3:// URL, a pandas, Polars or Arrow table, a Ray Dataset, or a prepared corpus.
+        run: The run's folder. If unset, a new one under $TRANSNETS_STORAGE/runs.
+        settings: The command's settings, dotted or nested, as in {"train.workers": 2}.
+    """
+    from transnets.jobs import api
+
+    return api.train(reviews, run, settings)
+
+
+def prepare(
+    reviews: Any, corpus: str | os.PathLike[str] | None = None, settings: Mapping[str, Any] | None = None
+) -> "Corpus":
+    """The corpus of `reviews`, in the folder `corpus` or the cache. The arguments are as for `train`."""
+    from transnets.jobs import api
+
+    return api.prepare(reviews, corpus, settings)
 
 
 def load(run: str | os.PathLike[str], view: "View" = "all") -> "Recommender":

@@ -1,8 +1,9 @@
 """Flags and YAML files to typed settings, with errors of one line."""
 
 import difflib
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, get_loader, set_loader
@@ -69,8 +70,33 @@ def parse(parser: Parser, arguments: Sequence[str]) -> tuple[Settings, dict[str,
     extra = values.pop(parser.extra, {})
     given = set(flatten(parser.parse_args(list(arguments), defaults=False).as_dict()))
     settings = from_tree(values)
-    if settings.data.corpus and not settings.data.source:  # a flag may ask for a default that it lacks
+    _check_corpus(settings, given)
+    return settings, extra, given
+
+
+def from_mapping(values: Mapping[str, Any], has_frame: bool = False) -> Settings:
+    """Settings from Python values by their dotted names, checked as flags are."""
+    parser = Parser()
+    parser.add_class_arguments(Settings)
+    parsed = parser.parse_object({name: _plain(value) for name, value in values.items()})
+    settings = from_tree(parsed.as_dict())
+    if not has_frame:
+        _check_corpus(settings, set(values))
+    return settings
+
+
+def _plain(value: Any) -> Any:
+    """Paths as text, and NumPy's numbers and arrays as Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [_plain(element) for element in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _check_corpus(settings: Settings, given: set[str]) -> None:
+    """A corpus without a source must agree with every setting given, even with one at its default."""
+    if settings.data.corpus and not settings.data.source:
         from transnets.corpus.request import open_with
 
         open_with(settings.data, given)
-    return settings, extra, given

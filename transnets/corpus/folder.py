@@ -14,6 +14,7 @@ from transnets.heartbeat import beating
 from transnets.progress import say
 
 WORK = ".preparing"  # marks a folder as ours; holds each job's claim and its staged files
+FRAME_COPY = ".frame-"  # starts the name of a folder that holds a data frame while it is read
 HEARTBEAT = 2.0  # seconds between a job's signs of life
 PATIENCE = 20.0  # seconds of silence after which a job is taken for dead
 
@@ -21,7 +22,7 @@ PATIENCE = 20.0  # seconds of silence after which a job is taken for dead
 def finished(url: str, source: list[dict[str, Any]], settings: dict[str, Any]) -> Corpus | None:
     """The corpus at `url` if it has this source and these settings; None if there is room for one."""
     try:
-        names = storage.names(url)
+        names = [name for name in storage.names(url) if not name.startswith(FRAME_COPY)]
     except OSError as error:
         raise UserError(f"cannot keep a corpus in {url}: {error.strerror or error}") from error
     if "manifest.json" in names:

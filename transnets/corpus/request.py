@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from transnets.corpus.store import FORMAT, Corpus
 from transnets.errors import UserError
 from transnets.reading.reviews import check_source, read_reviews
 from transnets.reading.sources import SourceFile, list_files
+from transnets.reading.tables import FRAME, StoredFrame
 
 # The first visible file of a corpus, a run, a comparison and a sweep.
 MARKS = ("/arrays/user.npy", "/run.json", "/compare.json", "/tune.json")
@@ -22,7 +23,7 @@ MARKS = ("/arrays/user.npy", "/run.json", "/compare.json", "/tune.json")
 @dataclass(frozen=True)
 class Request:
     data: DataSettings
-    files: list[SourceFile]
+    files: Sequence[SourceFile]
     url: str
     scale: tuple[float, float] | None  # of the ratings, if the source's layout fixes it
 
@@ -38,7 +39,10 @@ def plan(data: DataSettings, cache: str) -> Corpus | Request:
     """The corpus if it is there already, or else the request to build it."""
     if data.source is None:
         return _open(data)
-    files = _review_files(data.source, data.corpus or cache)
+    return plan_files(_review_files(data.source, data.corpus or cache), data, cache)
+
+
+def plan_files(files: Sequence[SourceFile], data: DataSettings, cache: str) -> Corpus | Request:
     url = storage.absolute(data.corpus or f"{cache}/{_fingerprint(files, data)}")
     if corpus := folder.finished(url, identify(files), shaping(data)):
         return corpus
@@ -54,11 +58,13 @@ def shaping(data: DataSettings) -> dict[str, Any]:
     return json.loads(json.dumps(flat))
 
 
-def identify(files: list[SourceFile]) -> list[dict[str, Any]]:
+def identify(files: Sequence[SourceFile]) -> list[dict[str, Any]]:
+    if isinstance(files[0], StoredFrame):  # its stamp covers all its rows, however they were stored
+        return [{"url": FRAME, "stamp": files[0].stamp}]
     return [{"url": storage.identity(file.url), "size": file.size, "stamp": file.stamp} for file in files]
 
 
-def _fingerprint(files: list[SourceFile], data: DataSettings) -> str:
+def _fingerprint(files: Sequence[SourceFile], data: DataSettings) -> str:
     return hashlib.sha256(json.dumps([FORMAT, identify(files), shaping(data)]).encode()).hexdigest()[:16]
 
 
@@ -92,12 +98,14 @@ def open_with(data: DataSettings, chosen: Collection[str]) -> Corpus:
     return corpus
 
 
-def _require_times(files: list[SourceFile], data: DataSettings) -> None:
+def _require_times(files: Sequence[SourceFile], data: DataSettings) -> None:
     for file in files:
         times = next((batch.table["time"] for batch in read_reviews(file, data) if len(batch.table)), None)
         if times is not None and times.null_count < len(times):
             return
-    raise UserError(f"--data.split time needs the reviews' times, and {data.source} starts with none")
+    raise UserError(
+        f"--data.split time needs the reviews' times, and {data.source or FRAME} starts with none"
+    )
 
 
 def _real(url: str) -> str:

@@ -1,7 +1,7 @@
 """The folder of a comparison or a sweep. `KIND.json` marks it, and holds what it was started with."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from transnets import storage
@@ -14,13 +14,22 @@ FORMAT = 1
 
 
 class ExperimentFolder:
-    def __init__(self, kind: str, settings: Settings, own: Mapping[str, Any] | None = None) -> None:
-        """`kind` is the command. `own` holds those of its settings that cannot change once it has begun."""
+    def __init__(
+        self,
+        kind: str,
+        settings: Settings,
+        own: Mapping[str, Any] | None = None,
+        may_change: Collection[str] = (),
+    ) -> None:
+        """`kind` is the command. `own` holds those of its settings that cannot change once it has begun.
+
+        `may_change` names the shared settings that can, beyond those that any run may change.
+        """
         assert settings.run.dir is not None
         self.url, self._kind, self._corpus = settings.run.dir, kind, settings.data.corpus
         self._marker = f"{self.url}/{kind}.json"
         # The data settings show in the corpus, which is compared by its content.
-        free = (*MAY_CHANGE, "recipe", "seed") if kind == "compare" else MAY_CHANGE  # each row has its own
+        free = (*MAY_CHANGE, *may_change)
         shared = {k: v for k, v in flatten(settings).items() if k not in free and not k.startswith("data.")}
         self._settings = json.loads(json.dumps(shared | dict(own or {})))
 

@@ -13,10 +13,11 @@ from transnets.experiments.comparison import Scored, compared
 from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.lineup import DESIGNS, LEAKY, LEAKY_SOURCE, CompareSettings, lineup
 from transnets.experiments.tables import write_tables
-from transnets.jobs.experiment import check, fit_among_others, working_in
+from transnets.jobs.experiment import fit_among_others
+from transnets.jobs.job import Job
 from transnets.jobs.placement import side_by_side
+from transnets.jobs.places import locate
 from transnets.jobs.session import capacity
-from transnets.jobs.train import locate
 from transnets.models.catalogue import find_model
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
@@ -32,17 +33,19 @@ class Entry(NamedTuple):
 def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str, Any]]:
     """Runs that are finished are not trained again, so a second call can add models or seeds."""
     settings = locate(settings)
-    folder, entries = ExperimentFolder("compare", settings), []
+    folder = ExperimentFolder("compare", settings, may_change=("recipe", "seed"))  # each row has its own
+    entries = []
     for name, runs in lineup(settings, choice).items():
         for own in runs:
             _require_known(name, own)
             run = RunFolder(f"{folder.url}/models/{name}/seed-{own.seed}")
             entries.append(Entry(name, run, override(own, {"run.dir": run.url})))
-    check(folder, settings)
+    job = Job(settings, folder.check)
 
     scored: dict[tuple[str, int], Scored] = {}
     failed: dict[str, str] = {}
-    with working_in(folder, settings) as corpus:
+    with job.working() as corpus:
+        folder.claim(corpus)
         slots = side_by_side(settings.train, capacity(), choice.parallel or len(entries))
         say(f"Training {len(entries)} run{'s' * (len(entries) > 1)}, {min(slots, len(entries))} at a time")
         for done, (entry, error) in enumerate(_trained(entries, corpus, slots), 1):

@@ -16,7 +16,7 @@ from transnets.errors import UserError, explained
 from transnets.jobs.nodes import capacity
 from transnets.jobs.placement import Placement, place
 from transnets.jobs.rendezvous import NodeTorchConfig
-from transnets.jobs.session import user_errors
+from transnets.jobs.session import quieten_ray, user_errors
 from transnets.jobs.solo import SoloTrainer
 from transnets.jobs.stream import stream
 from transnets.kernels.cpu import train_with
@@ -36,6 +36,7 @@ MOST_FAILURES = 3  # in a row, with no new checkpoint between them
 
 def work(job: dict[str, Any]) -> None:
     """What every worker runs."""
+    quieten_ray()  # on a caller's own Ray, each dataset's log would reach the terminal
     train_with(job["threads"])
     device = ray.train.torch.get_device()
     examples: Stream = partial(stream, readers=READERS[device.type])

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,9 +20,22 @@ from transnets.errors import UserError
 from transnets.jobs.nodes import Capacity, capacity, require_shared
 from transnets.progress import say
 
-__all__ = ["Capacity", "capacity", "lasting", "require_shared", "start_ray", "user_errors"]
+__all__ = [
+    "Capacity",
+    "as_guest",
+    "capacity",
+    "lasting",
+    "quieten_ray",
+    "require_shared",
+    "start_ray",
+    "user_errors",
+]
 
 PACKAGE = Path(__file__).resolve().parents[1]
+TRAIN_VARIABLES = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",  # train.report() blocks until the controller's next check
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process a job, for warnings that no worker reads
+}
 
 _session: str | None = None  # the Ray session that start_ray() has already set up
 
@@ -33,14 +47,17 @@ def start_ray(dashboard: bool = False) -> None:
     """
     global _session
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    # Each train.report() blocks until the controller's next check.
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
+    _set_train_variables()
     import ray
 
     if ray.is_initialized():
         if _session == ray.get_runtime_context().get_session_name():
             return
         _require_same_code()
+        from transnets.jobs.private_ray import _drop_train_cleaner, lacks_api_server
+
+        if lacks_api_server():
+            _drop_train_cleaner()
     else:
         # Under `uv run`, Ray would upload the current folder.
         ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
@@ -57,13 +74,42 @@ def start_ray(dashboard: bool = False) -> None:
     _session = ray.get_runtime_context().get_session_name()
 
 
+@contextlib.contextmanager
+def as_guest() -> Iterator[None]:
+    """If the caller has started Ray, undo afterwards what start_ray() does to its settings and its logs."""
+    global _session
+    if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        yield
+        return
+    import ray.data
+
+    worker, before = ray._private.worker, _session
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(ray.data.DataContext.current(ray.data.DataContext.get_current().copy()))
+        undo.callback(setattr, worker, "print_to_stdstream", worker.print_to_stdstream)
+        for handler in _console_handlers():
+            undo.callback(handler.setLevel, handler.level)
+        for name in TRAIN_VARIABLES.keys() - os.environ.keys():
+            undo.callback(os.environ.pop, name, None)
+        try:
+            yield
+        finally:
+            _session = before
+
+
 def continue_in_worker(lacks_api_server: bool) -> None:
     """Set up a Ray worker that launches Train jobs, as start_ray() sets up the driver."""
+    _set_train_variables()
     _configure_libraries()
     if lacks_api_server:
         from transnets.jobs.private_ray import _drop_train_cleaner
 
         _drop_train_cleaner()
+
+
+def _set_train_variables() -> None:
+    for name, value in TRAIN_VARIABLES.items():
+        os.environ.setdefault(name, value)
 
 
 def _verbose() -> bool:
@@ -114,8 +160,6 @@ def _require_same_code() -> None:
 def _configure_libraries() -> None:
     import ray.data
 
-    # A process for each Train job, to give warnings that no worker reads.
-    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     context = ray.data.DataContext.get_current()
     context.use_datasource_v2 = False  # the newer reader starts actors, for seconds, on every pass
     context.execution_options.preserve_order = True
@@ -123,14 +167,23 @@ def _configure_libraries() -> None:
     context.issue_detectors_config.detectors = []  # they only log, and they wait for an API server
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    quieten_ray()
+
+
+def quieten_ray() -> None:
+    import ray
+
     if _verbose():
         return
-    for name in ("ray", "ray.data"):
-        for handler in logging.getLogger(name).handlers:
-            if isinstance(handler, logging.StreamHandler):
-                handler.setLevel(logging.CRITICAL)
+    for handler in _console_handlers():
+        handler.setLevel(logging.CRITICAL)
     # Ray prints its reports of dead workers and nodes directly. They are in its log files too.
     ray._private.worker.print_to_stdstream = lambda data, ignore_prefix: None
+
+
+def _console_handlers() -> list[logging.Handler]:
+    handlers = [handler for name in ("ray", "ray.data") for handler in logging.getLogger(name).handlers]
+    return [handler for handler in handlers if isinstance(handler, logging.StreamHandler)]
 
 
 @contextlib.contextmanager

@@ -8,8 +8,9 @@ from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.space import TuneSettings, data_sets
 from transnets.experiments.sweep import Sweep
 from transnets.experiments.winner import conclude, winner
-from transnets.jobs.experiment import check, fit_among_others, working_in
-from transnets.jobs.train import locate
+from transnets.jobs.experiment import fit_among_others
+from transnets.jobs.job import Job
+from transnets.jobs.places import locate
 from transnets.models.catalogue import find_model
 from transnets.progress import say
 from transnets.training import stages
@@ -28,7 +29,7 @@ def tune(settings: Settings, search: TuneSettings) -> dict[str, dict[str, Any]]:
     root = ExperimentFolder("tune", settings, search.fixed | {"tune.datasets": "given"})
     root.check()
     for own in sweeps.values():  # a wrong path to the last must not show only after hours on the first
-        check(_folder(own, search), own)
+        Job(own, _folder(own, search).check)
     root.claim()
     results = {name: _sweep(own, search) for name, own in sweeps.items()}
     winners = {
@@ -46,13 +47,14 @@ def _folder(settings: Settings, search: TuneSettings) -> ExperimentFolder:
 
 def _sweep(settings: Settings, search: TuneSettings) -> dict[str, Any]:
     folder = _folder(settings, search)
-    result = f"{folder.url}/result.json"
-    if check(folder, settings) and storage.exists(result) and not Sweep(settings, search).remaining:
+    job, result = Job(settings, folder.check), f"{folder.url}/result.json"
+    if job.prepared and storage.exists(result) and not Sweep(settings, search).remaining:
         return storage.read_json(result)
 
-    with working_in(folder, settings) as corpus:
+    with job.working() as corpus:
         from transnets.jobs.trials import run_trials  # imports Ray, which must wait for start_ray()
 
+        folder.claim(corpus)
         sweep = Sweep(settings, search)
         if sweep.remaining:
             storage.remove(result)

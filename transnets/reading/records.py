@@ -10,7 +10,7 @@ from transnets.reading.layouts import Records
 from transnets.reading.lines import DAMAGE, Lines
 from transnets.reading.settings import SourceSettings, check_settings
 from transnets.reading.sources import SourceFile
-from transnets.reading.tables import read_parquet
+from transnets.reading.tables import StoredFrame, read_parquet, read_stored
 
 READ_AHEAD = 8 << 20  # bytes from a bucket at a time, and so the cost of a look at a file's start
 PARQUET = {".parquet", ".parq", ".pq"}
@@ -23,6 +23,9 @@ def read_records(
     file: SourceFile, settings: SourceSettings, needs: Sequence[str]
 ) -> Generator[Records, None, None]:
     """A file's records, about a megabyte at a time, with a column for each role in `needs`."""
+    if isinstance(file, StoredFrame):
+        yield from read_stored(file)
+        return
     check_settings(settings)
     suffixes = set(PurePosixPath(file.url.lower()).suffixes[-2:])
     if suffixes & UNPACK_FIRST:

@@ -1,16 +1,46 @@
 """Sources that are tables already: Parquet files, and data frames from pandas, Polars or Arrow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
+from dataclasses import dataclass
 from typing import IO, Any
 
 import pyarrow as pa
 
+from transnets import storage
 from transnets.errors import UserError
-from transnets.reading.layouts import Records, find_layout
+from transnets.reading.layouts import Layout, Records, find_layout
+from transnets.reading.lines import UNDECODED
 from transnets.reading.settings import SourceSettings, check_settings
+from transnets.reading.sources import SourceFile
 
 FRAME = "the data frame"  # its name in messages
 ROWS = 2048  # at a time: small enough that long reviews fit in memory
+
+
+@dataclass(frozen=True)
+class StoredFrame(SourceFile):
+    """A stretch of a data frame, put where other processes can read it. Its `url` is only a name."""
+
+    layout: Layout
+    parts: tuple[str, ...]  # from `write_part`
+
+
+def write_part(url: str, table: pa.Table) -> int:
+    """Returns the bytes stored."""
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with storage.writing(url) as file:
+        with pa.ipc.new_stream(file, table.schema, options=options) as writer:
+            writer.write_table(table, ROWS)
+        return file.tell()
+
+
+def read_stored(frame: StoredFrame) -> Iterator[Records]:
+    done = 0
+    for url in frame.parts:
+        with storage.reading(url) as stored:
+            for batch in pa.ipc.open_stream(stored, options=pa.ipc.IpcReadOptions(use_threads=False)):
+                yield Records(frame.layout, pa.table(batch), position=done + stored.tell())
+            done += stored.tell()
 
 
 def read_parquet(
@@ -32,22 +62,35 @@ def read_parquet(
 
 
 def read_frame(frame: Any, settings: SourceSettings, needs: Sequence[str]) -> Iterator[Records]:
-    """Only the columns in use are converted, so the others may hold anything."""
-    check_settings(settings)
-    labels = getattr(
-        frame, "column_names" if isinstance(frame, pa.Table | pa.RecordBatch) else "columns", None
-    )
-    if labels is None or callable(labels):
+    layout = frame_layout(column_labels(frame), settings, needs)
+    for table in role_columns(frame, layout, ROWS if "text" in needs else 64 * ROWS):
+        yield Records(layout, table)
+
+
+def column_labels(frame: Any) -> list[Any]:
+    attribute = "column_names" if isinstance(frame, pa.Table | pa.RecordBatch) else "columns"
+    if not (isinstance(frame, Sized) and hasattr(frame, attribute)):
         raise UserError(f"expected a pandas, Polars or Arrow table, not {type(frame).__name__}")
-    layout = find_layout(FRAME, [str(label) for label in labels], settings, needs)
-    label_of = {str(label): label for label in labels}
-    rows = ROWS if "text" in needs else 64 * ROWS
+    return list(getattr(frame, attribute))
+
+
+def frame_layout(labels: Sequence[Any], settings: SourceSettings, needs: Sequence[str]) -> Layout:
+    check_settings(settings)
+    return find_layout(FRAME, [str(label) for label in labels], settings, needs)
+
+
+def role_columns(frame: Any, layout: Layout, rows: int) -> Iterator[pa.Table]:
+    """So many rows at a time. Only the columns in use are converted, so the others may hold anything."""
+    label_of = {str(label): label for label in column_labels(frame)}
     for start in range(0, len(frame), rows):
         part = getattr(frame, "iloc", frame)[start : start + rows]
-        columns = {
-            role: _flat(FRAME, name, _arrow(part[label_of[name]])) for role, name in layout.columns.items()
-        }
-        yield Records(layout, pa.table(columns))
+        absent = pa.nulls(len(part))  # a block of a Ray Dataset lacks a field that none of its rows has
+        yield pa.table(
+            {
+                role: _flat(FRAME, name, _arrow(part[label_of[name]]) if name in label_of else absent)
+                for role, name in layout.columns.items()
+            }
+        )
 
 
 def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
@@ -57,10 +100,11 @@ def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
         return column.to_arrow()
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # a pandas column of mixed objects, such as 7 beside "007"
-        return pa.array(
-            column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True
-        )
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+        # A pandas column of mixed objects, such as 7 beside "007", or with half an emoji in a text.
+        cells = zip(column, column.isna(), strict=True)
+        texts = [None if missing else UNDECODED.sub("\ufffd", str(cell)) for cell, missing in cells]
+        return pa.array(texts, pa.large_string())
 
 
 def _flat(name: str, label: str, column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

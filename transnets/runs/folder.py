@@ -47,13 +47,19 @@ class RunFolder:
     def __init__(self, url: str) -> None:
         self.url = storage.absolute(url)
 
-    def check(self, settings: Settings) -> None:
-        """Refuse a folder that holds the user's files, or a run with other settings."""
-        if is_marked(self.url, "run.json", settings.data.corpus):
-            self._compare(settings)
+    def check(self, settings: Settings, corpus: Corpus | None = None) -> None:
+        """Refuse a folder that holds the user's files, or a run with other settings or on other data."""
+        if not is_marked(self.url, "run.json", settings.data.corpus):
+            return
+        record, began_with = self._read()
+        self._compare(flatten(began_with), flatten(settings))
+        if corpus and (old := record["corpus"])["digest"] != corpus.manifest.digest:
+            raise UserError(
+                f"{self.url} holds a run on other data: the corpus {old['url']} of {old['kept']:,} reviews, "
+                f"not the present {corpus.url} of {corpus.manifest.kept:,}; give a new --run.dir"
+            )
 
-    def _compare(self, settings: Settings) -> None:
-        old, new = flatten(self.settings()), flatten(settings)
+    def _compare(self, old: dict[str, Any], new: dict[str, Any]) -> None:
         for flat in (old, new):
             flat["data.source"] = storage.identity(flat["data.source"] or "")
         both_have_sources = old["data.source"] and new["data.source"]
@@ -62,13 +68,6 @@ class RunFolder:
                 raise UserError(
                     f"{self.url} holds a run with --{name} {old[name]}, not {new[name]}; give a new --run.dir"
                 )
-
-    def check_corpus(self, corpus: Corpus) -> None:
-        if self.started() and (old := self.record()["corpus"])["digest"] != corpus.manifest.digest:
-            raise UserError(
-                f"{self.url} holds a run on other data: the corpus {old['url']} of {old['kept']:,} reviews, "
-                f"not the present {corpus.url} of {corpus.manifest.kept:,}; give a new --run.dir"
-            )
 
     def started(self) -> bool:
         return storage.exists(f"{self.url}/run.json")
@@ -80,19 +79,21 @@ class RunFolder:
         write_settings(f"{self.url}/settings.yaml", settings)
 
     def record(self) -> dict[str, Any]:
+        return self._read()[0]
+
+    def settings(self) -> Settings:
+        return self._read()[1]
+
+    def _read(self) -> tuple[dict[str, Any], Settings]:
         try:
             record = storage.read_json(f"{self.url}/run.json")
             if record["format"] > FORMAT:
                 raise UserError(
                     f"the run {self.url} has format {record['format']}; upgrade transnets to read it"
                 )
-            from_tree(record["settings"])
+            return record, from_tree(record["settings"])
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self.url}/run.json is not the record of a run") from error
-        return record
-
-    def settings(self) -> Settings:
-        return from_tree(self.record()["settings"])
 
     def report(self) -> dict[str, Any] | None:
         url = f"{self.url}/report.json"
