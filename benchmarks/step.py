@@ -51,7 +51,7 @@ def padded(corpus: Corpus, dtype: torch.dtype, threads: int) -> Callable[[], obj
     )
     ready = cycle(
         [
-            (*(pad(documents, settings.window) for documents in batch[3:]), batch.rating)
+            (*(pad(documents, settings.window) for documents in batch[-3:]), batch.rating)
             for batch in islice(learner_of(corpus).batches(0, 10), 10)
         ]
     )

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from transnets.corpus.store import Corpus
-    from transnets.inference.recommender import Recommender, View
+    from transnets.inference.knowledge import View
+    from transnets.inference.recommender import Recommender
     from transnets.jobs.api import Run
 
 
@@ -38,4 +39,4 @@ def load(run: str | os.PathLike[str], view: "View" = "all") -> "Recommender":
     """The model of a finished run, from a local folder or a bucket. Ray is not needed."""
     from transnets.inference.recommender import Recommender  # torch is slow to import
 
-    return Recommender(os.fspath(run), view)
+    return Recommender.open(os.fspath(run), view)

@@ -44,6 +44,7 @@ class ModelSettings:
     Args:
         name: transnet, transnet-ext, deepconn, deepconn-revab, mf, bias or mean.
         biases: Predict a correction to tuned user and item biases. The recipe decides if unset.
+        word_layer: Add a linear layer that reads every review of a history. The recipe decides if unset.
         filters: Convolution filters in each text encoder (m).
         window: Tokens that a filter spans (t).
         latent: The length of an encoded text and of an id embedding (n).
@@ -61,6 +62,7 @@ class ModelSettings:
 
     name: str = "transnet"
     biases: bool | None = None
+    word_layer: bool | None = None
     filters: int = 100
     window: int = 3
     latent: int = 50
@@ -142,8 +144,20 @@ class Settings:
 
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "default": {"model.biases": True, "model.dropout": 0.1, "model.id_spread": 0.01, "train.loss": "squared"},
-    "paper": {"model.biases": False, "model.dropout": 0.5, "model.id_spread": 1.0, "train.loss": "absolute"},
+    "default": {
+        "model.biases": True,
+        "model.word_layer": True,
+        "model.dropout": 0.1,
+        "model.id_spread": 0.01,
+        "train.loss": "squared",
+    },
+    "paper": {
+        "model.biases": False,
+        "model.word_layer": False,
+        "model.dropout": 0.5,
+        "model.id_spread": 1.0,
+        "train.loss": "absolute",
+    },
 }
 
 # What these models are, whatever the recipe or the flags.

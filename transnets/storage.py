@@ -89,9 +89,10 @@ def remove(url: str) -> None:
             filesystem.rm_file(entry)
 
 
-def reading(url: str) -> IO[bytes]:
+def reading(url: str, ahead: bool = True) -> IO[bytes]:
+    """From a bucket, tens of megabytes are read `ahead` of what is asked for."""
     filesystem, path = locate(url)
-    return filesystem.open(path, "rb")
+    return filesystem.open(path, "rb", cache_type="readahead" if ahead else "none")
 
 
 @contextmanager

@@ -47,7 +47,9 @@ def test_a_gain_from_the_lengths_of_histories_is_not_credited_to_the_text(tmp_pa
         for item in dice.sample(range(100), 6 if regular else 1)
     ]
     changes = {"train.max_steps": 150, "train.batch_size": 100, "model.document_tokens": 40}
-    report = train_here(tmp_path / "run", corpus_of(tmp_path, reviews), changes)
+    report = train_here(
+        tmp_path / "run", corpus_of(tmp_path, reviews), changes | {"model.name": "deepconn-revab"}
+    )
     assert report["test"]["baselines"]["biases"]["interval"][1] < 0
     assert "given the wrong words" in report["verdict"]
     assert "but for model.document_tokens 40, train.batch_size 100:" in describe(report)

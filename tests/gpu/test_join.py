@@ -10,6 +10,7 @@ from transnets.corpus.reviews import Split
 from transnets.kernels import checks
 from transnets.kernels.documents import Shelf
 from transnets.kernels.join import join
+from transnets.models.effects import Effects
 from transnets.training import batches as batches_module
 from transnets.training.batches import batches
 
@@ -47,7 +48,7 @@ def test_documents_are_those_of_the_cpu(device, limit):
 
 def contents(histories):
     """Two tables of three batches each."""
-    base = np.linspace(0, 1, len(REVIEWS.user), dtype=np.float32)
+    base = Effects(0.5, None, None, np.linspace(0, 1, len(REVIEWS.user), dtype=np.float32))
     return [
         [listed(part) if isinstance(part, tuple) else part.tolist() for part in batch]
         for batch in batches(example_tables(REVIEWS, 6, 2), 2, histories, base)

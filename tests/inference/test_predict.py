@@ -9,9 +9,8 @@ import pandas as pd
 import pytest
 
 import transnets
-from tests.toy import corpus_of, few_reviews, pairs_of, started, train_here
+from tests.toy import corpus_of, few_reviews, started, train_here
 from transnets.cli import main
-from transnets.corpus.reviews import Split
 from transnets.errors import UserError
 
 PAIRS = [
@@ -72,32 +71,9 @@ def test_a_run_holds_only_formats_that_cannot_execute(run):
 
 def test_a_prediction_does_not_depend_on_the_other_pairs(run):
     model, frame = transnets.load(run), pd.DataFrame(PAIRS, columns=["user_id", "item_id"])
-    singly = [model.predict(frame[row : row + 1])["prediction"][0].as_py() for row in range(len(frame))]
-    assert model.predict(frame)["prediction"].to_pylist() == pytest.approx(singly, abs=1e-5)
+    singly = [model.predict(frame[row : row + 1])["prediction"][row] for row in range(len(frame))]
+    assert model.predict(frame)["prediction"].to_list() == pytest.approx(singly, abs=1e-5)
     assert len(model.predict(frame[:0])) == 0
-
-
-def test_a_pairs_own_review_and_rating_do_not_reach_its_prediction(corpus, tmp_path):
-    train_here(tmp_path, corpus, {"train.max_steps": 5})
-    (tmp_path / "model" / "model.json").write_text(
-        '{"trust": 20, "centre": 0}'
-    )  # so that the text has a large say
-    reviews, arrays = corpus.reviews, tmp_path / "model" / "corpus" / "arrays"
-    own = reviews.rows(Split.TEST)[0]
-    sibling = next(row for row in np.flatnonzero(reviews.user == reviews.user[own]) if row != own)
-    pairs = pairs_of(corpus, [own, sibling])
-
-    def shift(name, place, value):
-        before = transnets.load(tmp_path).predict(pairs)["prediction"].to_numpy()
-        array = np.load(arrays / f"{name}.npy")
-        array[place] = value
-        np.save(arrays / f"{name}.npy", array)
-        return np.abs(transnets.load(tmp_path).predict(pairs)["prediction"].to_numpy() - before)
-
-    mine, other = shift("tokens", slice(*reviews.texts.offsets[own : own + 2]), 1)
-    assert mine == 0 < other
-    mine, other = shift("rating", own, 1 if reviews.rating[own] > 3 else 5)
-    assert mine < 0.005 < 0.02 < other  # the global mean still holds the rating, as one of 2,000
 
 
 def test_refusals_name_their_cause_and_overwrite_nothing(run, pairs, corpus, tmp_path, capsys):

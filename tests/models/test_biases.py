@@ -30,7 +30,7 @@ def test_biases_solve_the_ridge_regression_and_leave_each_rating_out():
     fitted = biases.predict(reviews.user, reviews.item)
     np.testing.assert_allclose(fitted, ridge(reviews, rows, shrinkage, biases.mean), atol=1e-3)
     refitted = [ridge(reviews, rows[rows != row], shrinkage, biases.mean)[row] for row in rows[:60]]
-    np.testing.assert_allclose(biases.left_out[rows[:60]], refitted, atol=0.01)
+    np.testing.assert_allclose(biases.effects().left_out[rows[:60]], refitted, atol=0.01)
     assert np.abs(fitted[rows[:60]] - refitted).max() > 0.5
     assert biases.predict(np.array([-1]), np.array([-1])) == pytest.approx(biases.mean)
 

@@ -59,7 +59,7 @@ def test_the_fused_step_is_three_steps_with_three_optimisers(corpus, name, recip
         dropped = partial(drop, torch.Generator().manual_seed(step))
 
         x_t = plain_encode(plain.target_encoder, batch.review)
-        first = ((batch.rating - plain.target_machine(dropped(x_t))).abs() ** power).sum()
+        first = ((batch.own_rating - plain.target_machine(dropped(x_t))).abs() ** power).sum()
         descend(first, target)
 
         x_a = plain_encode(plain.user_encoder, batch.user_document)

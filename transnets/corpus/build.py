@@ -29,7 +29,7 @@ from transnets.corpus.shards import (
     write_table,
 )
 from transnets.corpus.staging import Spill, group_files, stage, user_range
-from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest
+from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest, save_array
 from transnets.corpus.vocabulary import WordCounts, fit_vectors, sample_rows
 from transnets.errors import UserError
 from transnets.progress import Progress
@@ -149,8 +149,7 @@ class _Builder:
 
     def write_array(self, name: str, values: np.ndarray) -> None:
         self.digest.update(values.tobytes())
-        with storage.writing(f"{self.url}/arrays/{name}.npy") as file:
-            np.save(file, values, allow_pickle=False)
+        save_array(f"{self.url}/arrays/{name}.npy", values)
 
     def write_names(self, table: str, column: str, names: pa.Array) -> None:
         self.digest.update(hash_strings(names).tobytes())

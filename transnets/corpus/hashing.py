@@ -16,17 +16,24 @@ def hash_strings(
     `seed` is one number, or one for each string, which is how hashes of several columns are chained.
     With `skip_spaces`, ASCII white space and control characters make no difference.
     """
-    strings = strings.cast(pa.large_string())
+    hashes = np.full(len(strings), seed, np.uint64)
+    _hash_into(hashes, *string_bytes(strings), ord(" ") + 1 if skip_spaces else 0)
+    return hashes
+
+
+def string_bytes(strings: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """`content` and `starts`: string i is `content[starts[i]:starts[i + 1]]`."""
+    if strings.type != pa.large_string():  # even a cast that changes nothing takes microseconds
+        strings = strings.cast(pa.large_string())
     if isinstance(strings, pa.ChunkedArray):
         strings = strings.combine_chunks()
-    hashes = np.full(len(strings), seed, np.uint64)
+    _, offsets, content = strings.buffers()
+    content = np.frombuffer(content or b"", np.uint8)
+    starts = np.zeros(1, np.int64)
     if len(strings):
-        _, offsets, content = strings.buffers()
         starts = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-        content = np.frombuffer(content or b"", np.uint8)
-        starts.flags.writeable = content.flags.writeable = False  # or Numba compiles once for each kind
-        _hash_into(hashes, content, starts, ord(" ") + 1 if skip_spaces else 0)
-    return hashes
+    starts.flags.writeable = content.flags.writeable = False  # or Numba compiles once for each kind
+    return content, starts
 
 
 @numba.njit(cache=True, nogil=True)

@@ -15,7 +15,9 @@ from transnets.kernels.join import join
 
 Side = Literal["user", "item"]
 Join = Callable[[Shelf, Tensor, Tensor, Tensor, int], Documents]
+Listing = tuple[np.ndarray, np.ndarray, np.ndarray]  # a Shelf's starts and members, and each row's other side
 
+SHORT_HISTORY = 64
 MEMORY_SHARE = 0.5  # of a GPU's free memory, the most that histories take
 CHECKED_ROWS = 32  # whose documents both the GPU and the CPU join at the start
 
@@ -76,9 +78,15 @@ class Histories:
         starts = self._groups[side][0]
         return np.where(owners < 0, 0, starts[owners + 1] - starts[owners])
 
+    def members(self, side: Side, owner: int) -> np.ndarray:
+        """The rows of one owner's reviews."""
+        starts, members = self._groups[side]
+        return members[starts[owner] : starts[owner + 1]] if owner >= 0 else members[:0]
+
     def own_review(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The row of each user's review of the item beside it, or -1."""
-        return _find(users, items, *self._groups["user"], shared(self.reviews.item).numpy())
+        by_user = (*self._groups["user"], self.reviews.item)
+        return _find(users, items, by_user, (*self._groups["item"], self.reviews.user))
 
     def _shelve(self, device: torch.device) -> dict[str, Shelf]:
         def place(*arrays: np.ndarray) -> list[Tensor]:
@@ -148,13 +156,25 @@ def _group(owners: np.ndarray, rows: np.ndarray, count: int) -> tuple[np.ndarray
 
 
 @njit(cache=True, nogil=True)
-def _find(
-    users: np.ndarray, items: np.ndarray, starts: np.ndarray, members: np.ndarray, reviewed: np.ndarray
-) -> np.ndarray:
+def _find(users: np.ndarray, items: np.ndarray, by_user: Listing, by_item: Listing) -> np.ndarray:
+    """A user's history is mostly short, and next to itself in memory. A long one gives way to the item's."""
     found = np.full(len(users), -1, np.int64)
-    for pair, user in enumerate(users):
-        if user >= 0:
-            for row in members[starts[user] : starts[user + 1]]:
-                if reviewed[row] == items[pair]:
-                    found[pair] = row
+    for pair in range(len(users)):
+        user, item = users[pair], items[pair]
+        if user >= 0 and item >= 0:
+            count = by_user[0][user + 1] - by_user[0][user]
+            if count <= SHORT_HISTORY or count <= by_item[0][item + 1] - by_item[0][item]:
+                found[pair] = _search(by_user, user, item)
+            else:
+                found[pair] = _search(by_item, item, user)
+    return found
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _search(listing: Listing, owner: int, wanted: int) -> int:
+    starts, members, others = listing
+    found = -1
+    for place in range(starts[owner], starts[owner + 1]):
+        if others[members[place]] == wanted:
+            found = members[place]
     return found

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+import pyarrow as pa
 
 UNKNOWN = 0  # the token of every word outside the vocabulary; its vector is zero
 NO_TIME = np.iinfo(np.int64).min
@@ -27,6 +28,11 @@ class Texts:
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
+
+    def take(self, rows: np.ndarray) -> "Texts":
+        every = pa.LargeListArray.from_arrays(self.offsets, self.tokens)
+        taken = every.take(rows)
+        return Texts(taken.values.to_numpy(), taken.offsets.to_numpy())
 
 
 @dataclass(frozen=True)

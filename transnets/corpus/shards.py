@@ -20,7 +20,7 @@ from transnets.corpus.tokens import Tokenised, tokenise
 
 SHARD_ROWS = 32_000  # the most training rows in a part
 PART_BYTES = 64 << 20  # about the most text; tokenising takes some ten times as much memory
-TEXT_GROUP_ROWS = 1024  # what a look-up of one review's wording has to read
+TEXT_GROUP_ROWS = 128  # what a look-up of one review's wording has to read
 
 
 @dataclass(frozen=True)

@@ -98,14 +98,26 @@ class Corpus:
                 raise UserError(f"{self.url}/{table}.parquet is damaged: {error}") from error
 
     def copy_for_prediction(self, target: str) -> None:
-        """Copy all but the shards, which only training reads."""
-        for path in [f"arrays/{name}.npy" for name in ARRAYS] + [f"{name}.parquet" for name in TABLES]:
+        """Copy all but the tokenised shards, which only training reads."""
+        texts = self.manifest.shards["texts"]
+        paths = [f"arrays/{name}.npy" for name in ARRAYS] + [f"{name}.parquet" for name in TABLES]
+        for path in paths + [shard["path"] for shard in texts]:
             storage.copy(f"{self.url}/{path}", f"{target}/{path}")
-        storage.write_json(f"{target}/manifest.json", asdict(self.manifest) | {"shards": {}})
+        storage.write_json(f"{target}/manifest.json", asdict(self.manifest) | {"shards": {"texts": texts}})
 
     def _array(self, name: str) -> np.ndarray:
-        path = storage.local_file(f"{self.url}/arrays/{name}.npy", self.manifest.digest)
-        try:
-            return np.asarray(np.load(path, mmap_mode="r"))
-        except (ValueError, EOFError) as error:
-            raise UserError(f"{path} is damaged: {error}") from error
+        return load_array(f"{self.url}/arrays/{name}.npy", self.manifest.digest)
+
+
+def save_array(url: str, values: np.ndarray) -> None:
+    with storage.writing(url) as file:
+        np.save(file, values, allow_pickle=False)
+
+
+def load_array(url: str, version: str) -> np.ndarray:
+    """Memory-mapped. See `storage.local_file` for `version`."""
+    path = storage.local_file(url, version)
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (ValueError, EOFError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error

@@ -10,14 +10,6 @@ from transnets.evaluation.scorer import Scorer
 from transnets.models.biases import Biases
 
 
-def calibrate(scorer: Scorer) -> np.ndarray:
-    """Set the scorer's trust on the validation split, and return its predictions there."""
-    reviews = scorer.histories.reviews
-    rows = reviews.rows(Split.VALIDATION)
-    network = scorer.network(reviews.user[rows], reviews.item[rows], np.full(len(rows), -1))
-    return scorer.calibrate(rows, network.numpy())
-
-
 def assess(scorer: Scorer, biases: Biases, split: Split, predictions: np.ndarray) -> dict[str, Any]:
     """The report's figures for the predictions of one split."""
     reviews = scorer.histories.reviews

@@ -4,15 +4,12 @@ A network can beat the biases without understanding a word, by noticing how long
 its id embeddings. Whatever it gains that way, it keeps under this control.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from transnets.corpus.histories import Histories, Side
-from transnets.evaluation.scorer import Scorer
 from transnets.kernels.documents import Documents
 
 SAMPLE_REVIEWS = 10_000
@@ -35,5 +32,6 @@ class OtherWords(Histories):
         return Documents(torch.from_numpy(tokens), super().documents(side, owners, without, keys).lengths)
 
 
-def with_other_words(scorer: Scorer) -> Scorer:
-    return replace(scorer, histories=OtherWords(scorer.histories))
+def said_by_others(said: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    """The word layer's outputs, with each review's taken from one of `rows` drawn at random."""
+    return None if said is None else said[:, np.random.default_rng(0).choice(rows, said.shape[1])]

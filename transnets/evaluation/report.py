@@ -5,6 +5,21 @@ from typing import Any
 from transnets.config import show
 
 BASELINES = {"other_words": "wrong words", "biases": "tuned biases", "mean": "global mean"}
+QUALITIES = {
+    "ranking": "Ranking: the top {k} of {items:,} items, for {rows:,} test reviews that liked their item",
+    "explanations": "Explanations: the review shown first, against each of {rows:,} test reviews",
+}
+UNMEASURED = {
+    "ranking": "too few test reviews liked their item",
+    "explanations": "the model has no target network, or too few items have two reviews",
+}
+MEASURES = {
+    "ndcg": "NDCG",
+    "hit_rate": "hit rate",
+    "rating_gap": "rating gap (lower is better)",
+    "cosine": "TF-IDF cosine",
+    "rouge_1": "ROUGE-1",
+}
 
 
 def verdict(baselines: dict[str, Any]) -> str:
@@ -42,4 +57,31 @@ def describe(report: dict[str, Any]) -> str:
                 f"{label:14}{earlier:>11}{baseline['mse']:10.4f}{baseline['spread']:8.3f}"
                 f"   {baseline['difference']:+.4f} [{low:+.4f}, {high:+.4f}]"
             )
-    return "\n".join([*lines, "", f"{test['rows']:,} test reviews. {report['verdict']}"])
+    lines += ["", f"{test['rows']:,} test reviews. {report['verdict']}"]
+    if ranking := report.get("ranking"):
+        hits = {name: f"{each['mean']:.1%}" for name, each in ranking["measures"]["hit_rate"].items()}
+        lines.append(
+            f"Ranking: a liked item is in the top {ranking['k']} for {hits['model']} of {ranking['rows']:,} "
+            f"reviews; by the biases {hits['biases']}, by popularity {hits['popularity']}."
+        )
+    return "\n".join(lines)
+
+
+def describe_quality(quality: dict[str, Any]) -> str:
+    """The result of `evaluate`."""
+    lines = []
+    for kind, title in QUALITIES.items():
+        if not (figures := quality[kind]):
+            lines += [f"{kind.capitalize()}: not measured, as {UNMEASURED[kind]}.", ""]
+            continue
+        lines.append(title.format_map(figures))
+        for measure, methods in figures["measures"].items():
+            for method, each in methods.items():
+                label = MEASURES[measure] if method == "model" else ""
+                line = f"  {label:32}{method.replace('_', ' '):16}{each['mean']:.4f}"
+                if method != "model":
+                    low, high = each["interval"]
+                    line += f"   {each['difference']:+.4f} [{low:+.4f}, {high:+.4f}]"
+                lines.append(line)
+        lines.append("")
+    return "\n".join([*lines, "After a baseline comes the model minus that baseline, with its 95% interval."])

@@ -1,30 +1,39 @@
 """Predict ratings for numbered pairs. Validation, the report and users' predictions all come through here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from transnets.corpus.histories import Histories, Side
-from transnets.models.biases import Biases
+from transnets.evaluation.trust import Trust
+from transnets.models.effects import Effects
 from transnets.models.model import Model
 
 DOCUMENT_TOKENS = 4_000_000  # the most tokens encoded in one call
 PAIRS = 8192  # rated in one call
 
 
+class Encoded(NamedTuple):
+    """Documents encoded ahead of time: a row for each owner, and a last one for the unknown owner."""
+
+    codes: np.ndarray
+    outdated: np.ndarray | None = None  # a mask of the owners that have new reviews
+
+
 @dataclass
 class Scorer:
-    """A prediction is `biases + trust × (network − centre)`; without `biases`, just `network`."""
+    """A prediction is `base` plus the network's term as far as it is trusted, clipped to the scale."""
 
     model: Model
     histories: Histories
-    biases: Biases | None
+    base: Effects | None
     scale: tuple[float, float]
     seed: int
-    trust: float = 1.0
-    centre: float = 0.0
+    trust: Trust = field(default_factory=Trust)
+    encoded: dict[Side, Encoded] = field(default_factory=dict)
 
     def predict(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
         """`users` and `items` are int32, with -1 for the unknown.
@@ -32,7 +41,13 @@ class Scorer:
         The review and the rating of the row `own` are left out. Unless given, that is the pair's own.
         """
         own = self.histories.own_review(users, items) if own is None else own
-        return self._combine(self._base(users, items, own), self.network(users, items, own).cpu().numpy())
+        network = self.network(users, items, own).cpu().numpy() if self.trust.weight else np.zeros(len(users))
+        return self.combine(self.base.predict(users, items, own) if self.base else 0, network).clip(
+            *self.scale
+        )
+
+    def combine(self, base: np.ndarray | float, network: np.ndarray) -> np.ndarray:
+        return base + self.trust.weight * (network - self.trust.centre)
 
     @torch.no_grad()
     def network(self, users: np.ndarray, items: np.ndarray, own: np.ndarray) -> Tensor:
@@ -41,55 +56,42 @@ class Scorer:
         output = torch.empty(len(users), device=device)
         if not len(users):
             return output
-        user_codes, user_places = self._encode("user", users, own)
-        item_codes, item_places = self._encode("item", items, own)
+        user_codes, item_codes = self.codes("user", users, own), self.codes("item", items, own)
         user_ids, item_ids = torch.tensor(users, device=device), torch.tensor(items, device=device)
         for start in range(0, len(users), PAIRS):
             part = slice(start, start + PAIRS)
-            codes = user_codes[user_places[part]], item_codes[item_places[part]]
-            output[part] = self.model.rate(*codes, user_ids[part], item_ids[part])
+            output[part] = self.model.rate(user_codes[part], item_codes[part], user_ids[part], item_ids[part])
         return output
 
-    def calibrate(self, rows: np.ndarray, network: np.ndarray) -> np.ndarray:
-        """Set `trust` and `centre` from the network's output for held-out `rows`, and predict those.
+    def codes(self, side: Side, owners: np.ndarray, own: np.ndarray | None = None) -> Tensor:
+        """The code of each owner's document, without the review `own`."""
+        own = np.full(len(owners), -1) if own is None else own
+        if side not in self.encoded:
+            return self._encode(side, owners, own)
+        stored, outdated = self.encoded[side]
+        anew = own >= 0 if outdated is None else (own >= 0) | outdated[owners]
+        codes = torch.from_numpy(stored.take(np.where(anew, -1, owners), axis=0))
+        if len(places := np.flatnonzero(anew)):
+            codes[places] = self._encode(side, owners[places], own[places])
+        return codes
 
-        Trust is the least-squares weight of the network's term, from 0 to 1. At 0 the prediction is the
-        biases', so the model is never worse than they are on these rows. The term is centred first: a
-        mere shift towards these rows' mean rating would pass for a gain from the text.
-        """
-        reviews = self.histories.reviews
-        ratings, network = reviews.rating[rows], network.astype(np.float64)
-        base = self._base(reviews.user[rows], reviews.item[rows], np.full(len(rows), -1))
-        if self.biases is not None:
-            self.centre = float(network.mean())
-            term = network - self.centre
-            self.trust = float(np.clip(np.sum((ratings - base) * term) / (np.sum(term**2) + 1e-30), 0, 1))
-            clipped = np.sum((self._combine(base, network) - ratings) ** 2)
-            if clipped >= np.sum((base.clip(*self.scale) - ratings) ** 2):
-                self.trust = 0.0
-        return self._combine(base, network)
+    def encode_all(self, side: Side) -> Encoded:
+        count = self.histories.reviews.users if side == "user" else self.histories.reviews.items
+        owners = np.append(np.arange(count), -1).astype(np.int32)
+        return Encoded(self._encode_each(side, owners, np.full(len(owners), -1)).numpy())
 
-    def _combine(self, base: np.ndarray, network: np.ndarray) -> np.ndarray:
-        return (base + self.trust * (network - self.centre)).clip(*self.scale)
-
-    def _base(self, users: np.ndarray, items: np.ndarray, own: np.ndarray) -> np.ndarray:
-        if self.biases is None:
-            return np.zeros(len(users))
-        base = self.biases.predict(users, items)
-        if (reviewed := own >= 0).any():
-            base[reviewed] = self.biases.left_out[own[reviewed]]
-        return base
-
-    def _encode(self, side: Side, owners: np.ndarray, own: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The code of each distinct document, and each pair's place among them."""
+    def _encode(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Tensor:
+        """Each distinct document is encoded once."""
         owners = np.where(self.histories.counts(side, owners) > 0, owners, -1)  # all empty documents are one
         names = np.where(own >= 0, -2 - own, owners)
         _, first, places = np.unique(names, return_index=True, return_inverse=True)
-        distinct, without = torch.from_numpy(owners[first]), torch.from_numpy(own[first])
+        codes = self._encode_each(side, owners[first], own[first])
+        return codes[torch.from_numpy(places).to(codes.device)]
+
+    @torch.no_grad()
+    def _encode_each(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Tensor:
+        distinct, without = torch.from_numpy(owners), torch.from_numpy(own)
         keys = distinct ^ int(np.random.default_rng([self.seed, side == "item"]).integers(2**31))
         count = DOCUMENT_TOKENS // self.histories.limit
-        codes = [
-            self.model.encode(side, self.histories.documents(side, *part))
-            for part in zip(distinct.split(count), without.split(count), keys.split(count), strict=True)
-        ]
-        return torch.cat(codes), torch.from_numpy(places).to(self.histories.device)
+        parts = zip(distinct.split(count), without.split(count), keys.split(count), strict=True)
+        return torch.cat([self.model.encode(side, self.histories.documents(side, *part)) for part in parts])

@@ -4,7 +4,8 @@ from pyarrow import csv, parquet
 
 from transnets import storage
 from transnets.errors import UserError
-from transnets.inference.recommender import Recommender, View
+from transnets.inference.knowledge import View
+from transnets.inference.recommender import Recommender
 from transnets.reading.pairs import read_pairs
 from transnets.reading.settings import SourceSettings
 
@@ -21,7 +22,7 @@ def predict_file(
     if not overwrite and filesystem.exists(path):
         raise UserError(f"--output {output} exists already; give a new file, or add --overwrite")
     asked = read_pairs(pairs, reading)
-    table = Recommender(run, view).predict(asked)
+    table = Recommender.open(run, view).predict(asked)
     with storage.writing(output) as file:
         if output.lower().endswith(".parquet"):
             parquet.write_table(table, file)

@@ -1,59 +1,201 @@
 """The trained model as users call it: with their own ids, and without Ray."""
 
-from typing import Any, Literal
+import os
+import warnings
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transnets import storage
 from transnets.corpus.reviews import Split
-from transnets.corpus.store import Corpus
-from transnets.errors import UserError
-from transnets.inference.saved import open_scorer
+from transnets.corpus.tokens import encode
+from transnets.errors import UserError, explained
+from transnets.inference.additions import with_additions
+from transnets.inference.explaining import nearest_reviews
+from transnets.inference.frames import is_single, like, strings
+from transnets.inference.knowledge import Knowledge, View, open_view
+from transnets.inference.ranking import Catalogue, Ranked
 from transnets.reading.pairs import frame_pairs
-from transnets.runs.folder import RunFolder
+from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
+from transnets.reading.settings import SourceSettings
+from transnets.reading.sources import list_files
 
-View = Literal["all", "train"]
-VIEWS = {"all": tuple(Split), "train": (Split.TRAIN,)}
+PAIRS = 2**16  # scored at once, so that memory does not grow with their number
+TEXTS = 2**14  # tokenised at once
+
+
+class Prediction(NamedTuple):
+    prediction: float
+    cold: bool
 
 
 class Recommender:
-    """A finished run. The view `all` knows all its reviews; `train` is what the report measured."""
+    """A finished run. A table comes back in the library that the arguments came from, or else in Arrow."""
 
-    def __init__(self, run: str, view: View = "all") -> None:
-        folder = RunFolder(run)
-        model = f"{folder.url}/model"
-        if view not in VIEWS:
-            raise UserError(f"the view must be all or train, not {view!r}")
-        if not storage.exists(f"{model}/model.json"):
-            if folder.started():
-                raise UserError(f"the run {run} is unfinished; give its train command again to finish it")
-            raise UserError(f"there is no run at {run}")
-        corpus = Corpus(f"{model}/corpus")
-        rows = corpus.reviews.rows(*VIEWS[view])
-        self._scorer, _ = open_scorer(folder, corpus, f"{model}/weights.safetensors", rows)
-        blend = storage.read_json(f"{model}/model.json")
-        self._scorer.trust, self._scorer.centre = blend["trust"], blend["centre"]
-        self._users, self._items = corpus.names("users"), corpus.names("items")
+    def __init__(self, view: Knowledge, added: pa.Table | None = None) -> None:
+        self._view, self._added = view, added
+        self.known = with_additions(view, added) if added else view
 
-    def predict(self, pairs: Any) -> pa.Table:
-        """Ratings for a pandas, Polars or Arrow table of `user_id` and `item_id`, in its order.
+    @classmethod
+    def open(cls, run: str, view: View = "all") -> "Recommender":
+        with explained():
+            return cls(open_view(run, view))
 
-        `cold` marks the pairs whose user or item has no review in the view.
+    def predict(self, pairs: Any, items: Any = None) -> Any:
+        """Ratings for a table of `user_id` and `item_id`, for two columns of ids, or for one pair of ids.
+
+        `cold` marks the pairs whose user or item has no review that the model knows.
         """
+        user_ids, item_ids = _pairs(pairs, items)
+        predictions, cold = np.empty(len(user_ids), np.float32), np.empty(len(user_ids), bool)
+        for start in range(0, len(user_ids), PAIRS):
+            part = slice(start, start + PAIRS)
+            numbers = self._numbers(user_ids[part], item_ids[part])
+            predictions[part], cold[part] = self.known.scorer.predict(*numbers), self.known.cold(*numbers)
+        if is_single(pairs) and is_single(items):
+            return Prediction(float(predictions[0]), bool(cold[0]))
+        table = pa.table({"user_id": user_ids, "item_id": item_ids, "prediction": predictions, "cold": cold})
+        return like(items if is_single(pairs) else pairs, table, aligned=True)
+
+    def recommend(self, users: Any, k: int = 10, candidates: Any = None) -> Any:
+        """The best `k` items for one user, or for each of several, leaving out those that they have reviewed.
+
+        They come from `candidates`, or else from every item that has a review.
+        """
+        _require_count("k", k)
+        known, user_ids = self.known, strings(users, "user_id")
+        if candidates is None:
+            catalogue, item_ids = self._catalogue, self._catalogue_ids
+        else:
+            item_ids = pc.unique(strings(candidates, "item_id"))
+            catalogue = Catalogue(known.scorer, self._spread, known.items.numbers(item_ids))
+        numbers = known.users.numbers(user_ids)
+        lists = [catalogue.top(user, k) for user in numbers.tolist()]
+        asked = np.repeat(np.arange(len(lists)), [len(each.places) for each in lists])
+        nothing = Ranked(np.zeros(0, int), np.zeros(0), np.zeros(0))
+        places, predictions, scores = map(np.concatenate, zip(nothing, *lists, strict=True))
+        table = {
+            "user_id": user_ids.take(asked),
+            "rank": _ranks(asked),
+            "item_id": item_ids.take(places),
+            "prediction": predictions.astype(np.float32),
+            "score": scores.astype(np.float32),
+            "cold": known.cold(numbers[asked], catalogue.items[places]),
+        }
+        return like(candidates if is_single(users) else users, pa.table(table))
+
+    def explain(self, pairs: Any, items: Any = None, k: int = 3) -> Any:
+        """For each pair, the item's `k` reviews by others that are most like the one this user would write.
+
+        Pairs are given as to `predict`. An item that nobody else has reviewed gets no row.
+        """
+        _require_count("k", k)
+        known, (user_ids, item_ids) = self.known, _pairs(pairs, items)
+        numbers = self._numbers(user_ids, item_ids)
+        asked, rows, distances = nearest_reviews(known, *numbers, k)
+        table = {
+            "user_id": user_ids.take(asked),
+            "item_id": item_ids.take(asked),
+            "prediction": known.scorer.predict(*numbers).astype(np.float32)[asked],
+            "rank": _ranks(asked),
+            "author": known.users.names.take(known.scorer.histories.reviews.user[rows]),
+            "rating": pa.array(known.ratings(rows), from_pandas=True),
+            "distance": distances,
+            "text": known.texts(rows),
+        }
+        return like(items if is_single(pairs) else pairs, pa.table(table))
+
+    def estimate(self, texts: Any) -> Any:
+        """The rating that a review's words suggest: a number for one text, and a NumPy array for several."""
+        trained, wording = self.known.saved.trained, strings(texts, "text")
+        reader, estimates = trained.reader("estimate a rating from words"), np.empty(len(wording), np.float32)
+        for start in range(0, len(wording), TEXTS):
+            tokens = encode(wording[start : start + TEXTS], trained.vocabulary)
+            estimates[start : start + TEXTS] = reader.estimate(tokens).clip(*self.known.scorer.scale)
+        estimates[pc.equal(wording, "").to_numpy(zero_copy_only=False)] = np.nan
+        return float(estimates[0]) if is_single(texts) else estimates
+
+    def with_reviews(self, reviews: Any, reading: SourceSettings | None = None) -> "Recommender":
+        """A model that also knows these reviews: a table, or a path. This one stays as it is.
+
+        They may bring new users and items, and may lack a rating or a text. A warning counts unusable rows.
+        """
+        trained, reading = self.known.saved.trained, reading or SourceSettings()
+        anonymous = [*reading.anonymous, *trained.settings.data.anonymous]
+        low, high = trained.corpus.scale
+        scale = reading.scale or ([low, high] if low < high else None)
+        reading = replace(reading, scale=scale, anonymous=anonymous)
+        with explained():
+            if isinstance(reviews, str | os.PathLike):
+                files = list_files(os.fspath(reviews))
+                batches = [
+                    each for file in files for each in read_reviews(file, reading, require_rating=False)
+                ]
+            else:
+                batches = list(frame_reviews(reviews, reading, require_rating=False))
+        if dropped := sum((Counter(batch.dropped) for batch in batches), Counter()):
+            reasons = ", ".join(f"{count:,} for {reason}" for reason, count in dropped.items())
+            total = sum(batch.rows for batch in batches)
+            warnings.warn(
+                f"of {total:,} new reviews, {dropped.total():,} were dropped: {reasons}", stacklevel=2
+            )
+        earlier = self._added or REVIEW_SCHEMA.empty_table()
+        return Recommender(self._view, pa.concat_tables([earlier, *(batch.table for batch in batches)]))
+
+    def test_reviews(self, count: int | None = None) -> pa.Table:
+        """The run's test reviews, or `count` of them at random. Only the view `train` does not know them."""
+        known, reviews = self._view, self._view.scorer.histories.reviews
+        rows = reviews.rows(Split.TEST)
+        if count is not None:
+            _require_count("count", count)
+            rows = np.random.default_rng(0).permutation(rows)[:count]
+        ids = known.users.names.take(reviews.user[rows]), known.items.names.take(reviews.item[rows])
+        return pa.table(
+            [*ids, known.ratings(rows), known.texts(rows)], ["user_id", "item_id", "rating", "text"]
+        )
+
+    def _numbers(self, user_ids: pa.Array, item_ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        return self.known.users.numbers(user_ids), self.known.items.numbers(item_ids)
+
+    @property
+    def _spread(self) -> float:
+        return self.known.saved.trained.spread
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(self.known.scorer, self._spread)
+
+    @cached_property
+    def _catalogue_ids(self) -> pa.Array:
+        return self.known.items.names.take(self._catalogue.items)
+
+
+def _pairs(pairs: Any, items: Any) -> tuple[pa.Array, pa.Array]:
+    """Two columns of ids, from a table or from users and items. A single id goes with all the others."""
+    if items is None:
         table = frame_pairs(pairs)
-        users, items = _numbers(table["user_id"], self._users), _numbers(table["item_id"], self._items)
-        counts = self._scorer.histories.counts
-        cold = (counts("user", users) == 0) | (counts("item", items) == 0)
-        predictions = self._scorer.predict(users, items).astype(np.float32)
-        return table.append_column("prediction", pa.array(predictions)).append_column("cold", pa.array(cold))
+        user_ids, item_ids = (column.cast(pa.large_string()).combine_chunks() for column in table.columns)
+        return user_ids, item_ids
+    user_ids, item_ids = strings(pairs, "user_id"), strings(items, "item_id")
+    if is_single(pairs) and not is_single(items):
+        return pa.repeat(user_ids[0], len(item_ids)), item_ids
+    if is_single(items) and not is_single(pairs):
+        return user_ids, pa.repeat(item_ids[0], len(user_ids))
+    if len(user_ids) != len(item_ids):
+        raise UserError(f"there are {len(user_ids):,} users but {len(item_ids):,} items; give them in pairs")
+    return user_ids, item_ids
 
 
-def _numbers(ids: pa.ChunkedArray, known: pa.Array) -> np.ndarray:
-    """Each id's number, or -1. The hash table is built on the ids asked for, which are usually the fewer."""
-    asked = ids.combine_chunks().dictionary_encode()
-    places = pc.index_in(known, value_set=asked.dictionary.cast(known.type)).fill_null(-1).to_numpy()
-    numbers = np.full(len(asked.dictionary) + 1, -1, np.int32)
-    numbers[places] = np.arange(len(known))
-    return numbers[asked.indices.to_numpy()]
+def _ranks(asked: np.ndarray) -> np.ndarray:
+    """1, 2, 3 and so on within each run of equal numbers in the sorted `asked`."""
+    return np.arange(1, len(asked) + 1) - asked.searchsorted(asked)
+
+
+def _require_count(name: str, value: Any) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise UserError(f"{name} must be a whole number of at least 1, not {value!r}")

@@ -1,37 +1,100 @@
 """A run's `model/` folder, which holds all that prediction needs and nothing that executes.
 
 weights.safetensors   the best checkpoint's weights
-corpus/               ids, word vectors, ratings and tokens: the corpus without its shards
-model.json            the weight and the centre of the network's term; written last
+corpus/               ids, word vectors, ratings, tokens and wording: the corpus without its training shards
+arrays/               the word layer; and, so that loading computes nothing, what follows from all the reviews
+model.json            the terms' trust and the reader's blend; written last
 """
 
+import uuid
+from functools import cached_property
+
 import numpy as np
-import torch
 
 from transnets import storage
-from transnets.corpus.histories import Histories
-from transnets.corpus.store import Corpus
-from transnets.evaluation.scorer import Scorer
-from transnets.kernels.pool import Pool
+from transnets.corpus.reviews import Split
+from transnets.corpus.store import Corpus, load_array, save_array
+from transnets.errors import UserError
+from transnets.evaluation.scorer import Encoded
+from transnets.evaluation.trust import Trust
+from transnets.inference.trained import Trained
 from transnets.models.biases import Biases, Shrinkage
-from transnets.models.catalogue import build_model
+from transnets.models.effects import Effects
+from transnets.models.transnet import TransNet
+from transnets.models.words import WordLayer
 from transnets.runs.folder import RunFolder
-from transnets.tensors import load_tensors
+
+EFFECTS = ("user", "item", "left_out")
 
 
-def open_scorer(run: RunFolder, corpus: Corpus, weights: str, rows: np.ndarray) -> tuple[Scorer, Biases]:
-    """A float32 scorer on the CPU that knows the reviews `rows`, and the biases fitted to them."""
-    settings, reviews = run.settings(), corpus.reviews
-    model = build_model(settings, Pool(torch.from_numpy(corpus.vectors), exact=True), reviews)
-    model.load_state_dict(load_tensors(weights), assign=True)
-    histories = Histories(reviews, rows, settings.model.document_tokens, torch.device("cpu"))
-    biases = Biases(reviews, rows, Shrinkage(*run.record()["shrinkage"]))
-    return Scorer(
-        model, histories, biases if settings.model.biases else None, corpus.scale, settings.seed
-    ), biases
+def save_model(run: RunFolder, trained: Trained, said: np.ndarray | None) -> None:
+    url, reviews = f"{run.url}/model", trained.corpus.reviews
+    storage.copy(trained.weights, f"{url}/weights.safetensors")
+    trained.corpus.copy_for_prediction(f"{url}/corpus")
+
+    def save(name: str, values: np.ndarray) -> None:
+        save_array(f"{url}/arrays/{name}.npy", values)
+
+    if trained.words and said is not None:
+        save("said", said)
+        for name, values in trained.words._asdict().items():
+            save(f"words_{name}", values)
+    rows = reviews.rows(*Split)
+    if base := trained.base(Biases(reviews, rows, trained.shrinkage), said):
+        for name in EFFECTS:
+            save(f"base_{name}", getattr(base, name))
+    scorer = trained.scorer(trained.histories(reviews, rows), base)
+    save("user_codes", scorer.encode_all("user").codes)
+    save("item_codes", scorer.encode_all("item").codes)
+    if isinstance(trained.model, TransNet):
+        save("review_codes", trained.reader("explain").codes(reviews.texts))
+    record = {
+        "version": uuid.uuid4().hex,  # names this model's files in a node's cache
+        "word_layer": trained.words is not None,
+        "base_mean": base and base.mean,
+        "network_trust": trained.network_trust._asdict(),
+        "words_trust": trained.words_trust._asdict(),
+        "blend": trained.blend,
+    }
+    storage.write_json(f"{url}/model.json", record)
 
 
-def save_model(run: RunFolder, corpus: Corpus, weights: str, scorer: Scorer) -> None:
-    storage.copy(weights, f"{run.url}/model/weights.safetensors")
-    corpus.copy_for_prediction(f"{run.url}/model/corpus")
-    storage.write_json(f"{run.url}/model/model.json", {"trust": scorer.trust, "centre": scorer.centre})
+class SavedModel:
+    """Arrays are memory-mapped when first asked for. One in a bucket is fetched once a machine."""
+
+    def __init__(self, run: str) -> None:
+        folder = RunFolder(run)
+        self._url = url = f"{folder.url}/model"
+        if not storage.exists(f"{url}/model.json"):
+            if folder.started():
+                raise UserError(f"the run {run} is unfinished; give its train command again to finish it")
+            raise UserError(f"there is no run at {run}")
+        try:
+            record = storage.read_json(f"{url}/model.json")
+            self._version, self._mean = record["version"], record["base_mean"]
+            trusts = Trust(**record["network_trust"]), Trust(**record["words_trust"])
+            has_words, blend = record["word_layer"], tuple(record["blend"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{url}/model.json is not the record of a model") from error
+        words = WordLayer(*(self.array(f"words_{name}") for name in WordLayer._fields)) if has_words else None
+        weights, shrinkage = f"{url}/weights.safetensors", Shrinkage(*folder.record()["shrinkage"])
+        corpus = Corpus(f"{url}/corpus")
+        self.trained = Trained(folder.settings(), corpus, weights, shrinkage, words, *trusts, blend)
+
+    def array(self, name: str) -> np.ndarray:
+        return load_array(f"{self._url}/arrays/{name}.npy", self._version)
+
+    @cached_property
+    def review_codes(self) -> np.ndarray:
+        return self.array("review_codes")
+
+    def said(self) -> np.ndarray | None:
+        return self.array("said") if self.trained.words else None
+
+    def base(self) -> Effects | None:
+        if self._mean is None:
+            return None
+        return Effects(self._mean, *(self.array(f"base_{name}") for name in EFFECTS))
+
+    def encoded(self, side: str) -> Encoded:
+        return Encoded(self.array(f"{side}_codes"))

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from transnets.corpus.reviews import Reviews, Split
+from transnets.models.effects import Effects
 
 SHRINKAGE_RANGE = (2.0**-3, 2.0**15)
 TOLERANCE = 1e-4  # fitting ends when no item's bias moves by more than this share of the ratings' spread
@@ -24,7 +25,7 @@ class Biases:
     """Ridge regression on the ratings of `rows`. The id -1, and an id with no such rating, has no bias."""
 
     def __init__(self, reviews: Reviews, rows: np.ndarray, shrinkage: Shrinkage) -> None:
-        self._reviews, self._rows = reviews, rows
+        self.reviews, self.rows = reviews, rows
         self._users, self._items = reviews.user[rows], reviews.item[rows]
         ratings = reviews.rating[rows].astype(np.float64)
         self.mean = float(ratings.mean())
@@ -38,7 +39,7 @@ class Biases:
     def refit(self, shrinkage: Shrinkage) -> None:
         """Solve for users and for items in turn, starting from the present values."""
         self.shrinkage = shrinkage
-        vars(self).pop("left_out", None)
+        vars(self).pop("parts_left_out", None)
         for _ in range(MOST_SWEEPS):
             before = self.item
             self.item = _sums(self._items, self._users, self._centred, self.user, len(self.item))
@@ -51,23 +52,27 @@ class Biases:
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self.mean + self.user[users] + self.item[items]
 
-    @cached_property
-    def left_out(self) -> np.ndarray:
-        """For every row of the corpus, the prediction of biases that were fitted without that row.
+    def effects(self) -> Effects:
+        left_out = self.predict(self.reviews.user, self.reviews.item)
+        left_out[self.rows] = self.mean + np.add(*self.parts_left_out)
+        return Effects(self.mean, self.user, self.item, left_out.astype(np.float32))
 
-        Without its rating, a row's error grows by the factor 1 + v, where v is the variance that its two
-        biases would then have, in units of the noise. Belief propagation finds v: exactly where users and
-        items form a tree, and closely otherwise.
+    @cached_property
+    def parts_left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `rows`, its user's and its item's bias had they been fitted without that row.
+
+        Without its rating, a bias moves by the row's error times the variance that the bias would then
+        have, in units of the noise. Belief propagation finds that variance: exactly where users and items
+        form a tree, and closely otherwise.
         """
         users, items = self._users, self._items
         item_variance = 1 / (self._item_counts[items] - 1 + self.shrinkage.item)
         for _ in range(3):
             user_variance = _variance_without(users, item_variance, self.shrinkage.user)
             item_variance = _variance_without(items, user_variance, self.shrinkage.item)
-        predictions = self.predict(self._reviews.user, self._reviews.item)
-        error = self._centred + self.mean - predictions[self._rows]
-        predictions[self._rows] -= error * (user_variance + item_variance)
-        return predictions.astype(np.float32)
+        user, item = self.user[users], self.item[items]
+        error = self._centred - user - item
+        return user - error * user_variance, item - error * item_variance
 
 
 def tune_shrinkage(reviews: Reviews, scale: tuple[float, float]) -> Shrinkage:

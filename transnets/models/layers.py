@@ -82,7 +82,7 @@ class IdEmbedding(nn.Module):
         self.looked_up: tuple[Tensor, Tensor] | None = None
 
     def forward(self, ids: Tensor) -> Tensor:
-        rows = self.table[ids]
-        if torch.is_grad_enabled():
-            self.looked_up = ids, rows.requires_grad_()
-        return rows
+        if not torch.is_grad_enabled():  # ids that came after training are unknown too
+            return self.table[ids.clamp(max=len(self.table) - 1)]
+        self.looked_up = ids, self.table[ids].requires_grad_()
+        return self.looked_up[1]

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from transnets.corpus.histories import Side
@@ -12,6 +14,8 @@ from transnets.models.layers import Dropout
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # predicted and real ratings, to their loss summed over the batch
 
+RATED_ITEMS = 2048  # at once, so that they stay in the cache
+
 
 class Batch(NamedTuple):
     """One worker's share of a step."""
@@ -19,6 +23,7 @@ class Batch(NamedTuple):
     user: Tensor
     item: Tensor
     rating: Tensor  # less the biases' prediction without this rating, if the model starts from the biases
+    own_rating: Tensor  # what the review itself gave; less the mean rating, if it starts from the biases
     review: Documents
     user_document: Documents
     item_document: Documents
@@ -40,6 +45,20 @@ class Model(nn.Module, ABC):
     def encode(self, side: Side, documents: Documents) -> Tensor:
         """[documents, any width]. A model that reads no text has codes of no width."""
         return documents.lengths.new_empty(len(documents.lengths), 0)
+
+    def for_ranking(self, item_codes: Tensor) -> Tensor:
+        """Items' codes in the form that `rate_items` takes. This is done once for many users."""
+        return item_codes
+
+    @torch.no_grad()
+    def rate_items(self, user_code: Tensor, item_codes: Tensor, user: int, items: np.ndarray) -> np.ndarray:
+        """As `rate`, on the CPU, for one user, whose code is [1, width], and many items."""
+        parts = zip(item_codes.split(RATED_ITEMS), torch.from_numpy(items).split(RATED_ITEMS), strict=True)
+        ratings = [
+            self.rate(user_code.expand(len(ids), -1), codes, torch.full_like(ids, user), ids)
+            for codes, ids in parts
+        ]
+        return torch.cat(ratings).numpy()
 
     def frozen(self, step: int) -> list[nn.Module]:
         """The parts that this step leaves as they are."""

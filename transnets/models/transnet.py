@@ -31,11 +31,11 @@ class TransNet(Model):
         """The three steps. Each `stop` confines a loss to its own parameters, so one Adam makes all three."""
         # 1. The target network reads the real review.
         x_t = self.target_encoder(batch.review)
-        target = loss(self.target_machine(drop(x_t)), batch.rating)
+        target = loss(self.target_machine(drop(x_t)), batch.own_rating)
 
         # 2. The source network learns to produce that encoding from the user's and the item's other reviews.
         x_a, x_b = self.encode("user", batch.user_document), self.encode("item", batch.item_document)
-        z_l = self.transform(torch.cat([x_a, x_b], dim=1))
+        z_l = self.guess(x_a, x_b)
         z_bar = drop(z_l)
         transform = mse_loss(
             z_bar if self.settings.transform_dropout else z_l, self.stop(x_t), reduction="sum"
@@ -47,8 +47,11 @@ class TransNet(Model):
         return {"target": target, "transform": transform, "source": source}
 
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
-        z_l = self.transform(torch.cat([user_code, item_code], dim=1))
-        return self.source_machine(self.features(z_l, user, item, no_dropout))
+        return self.source_machine(self.features(self.guess(user_code, item_code), user, item, no_dropout))
+
+    def guess(self, user_code: Tensor, item_code: Tensor) -> Tensor:
+        """z_L: the target network's encoding of the review that this user would write about this item."""
+        return self.transform(torch.cat([user_code, item_code], dim=1))
 
     def encode(self, side: Side, documents: Documents) -> Tensor:
         if self.settings.shared_encoder:

@@ -146,7 +146,7 @@ def _usable(
             pc.max_element_wise(pc.utf8_length(user), pc.utf8_length(item)), LONGEST_ID
         ),
         "anonymous author": pc.is_in(user, pa.array([*layout.anonymous, *settings.anonymous], pa.string())),
-        "no text": pc.equal(text, ""),
+        "no text": pc.and_(pc.equal(text, ""), pc.or_(rating.is_null(), require_rating)),
         "no rating": pc.and_(rating.is_null(), require_rating),
         "rating off the scale": pc.or_(pc.less(rating, low), pc.greater(rating, high)).fill_null(False),
     }

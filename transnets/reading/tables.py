@@ -1,6 +1,6 @@
 """Sources that are tables already: Parquet files, and data frames from pandas, Polars or Arrow."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -93,6 +93,15 @@ def role_columns(frame: Any, layout: Layout, rows: int) -> Iterator[pa.Table]:
         )
 
 
+def column_of(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+    """A list, an array or a data frame's column as numbers, times or text."""
+    if not isinstance(values, Sized) or isinstance(values, Mapping | bytes):
+        raise UserError(
+            f"expected {name} as text, or as a list or a column of them, not {type(values).__name__}"
+        )
+    return _flat("the argument", name, _arrow(values))
+
+
 def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
@@ -101,8 +110,9 @@ def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeEncodeError):
-        # A pandas column of mixed objects, such as 7 beside "007", or with half an emoji in a text.
-        cells = zip(column, column.isna(), strict=True)
+        # Mixed objects, such as 7 beside "007", or half an emoji in a text.
+        gaps = column.isna() if hasattr(column, "isna") else [cell is None for cell in column]
+        cells = zip(column, gaps, strict=True)
         texts = [None if missing else UNDECODED.sub("\ufffd", str(cell)) for cell, missing in cells]
         return pa.array(texts, pa.large_string())
 

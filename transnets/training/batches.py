@@ -11,6 +11,7 @@ import torch
 from transnets.corpus.histories import Histories, upload
 from transnets.kernels.checks import runs_triton
 from transnets.kernels.documents import Shelf, shared
+from transnets.models.effects import Effects
 from transnets.models.model import Batch
 
 JOINED_TOKENS = 2**24  # of each kind of document at once on a GPU: 32 MiB, or 33 steps at the paper's sizes
@@ -20,12 +21,12 @@ def batches(
     tables: Iterable[pa.Table],
     size: int,
     histories: Histories,
-    base: np.ndarray | None,
+    base: Effects | None,
     own_review: bool = False,
 ) -> Iterator[Batch]:
     """Cut tables from `Order.read`, each a whole number of batches, into batches of `size`.
 
-    `base` holds, for every row of the corpus, the part of its rating that the model need not predict.
+    `base` is the part of each rating that the model need not predict.
     An example's documents leave its own review out, unless `own_review`.
     """
     # On a GPU, one launch joins the documents of many steps. On a CPU, one step's stay in the cache.
@@ -35,9 +36,12 @@ def batches(
         row, user, item, rating, key = (
             shared(table[name].to_numpy()) for name in ("row", "user", "item", "rating", "key")
         )
-        if base is not None:
-            rating = rating - shared(base[row.numpy()])
-        users, items, ratings = (upload(column, histories.device) for column in (user, item, rating))
+        targets = (
+            (rating - shared(base.left_out[row.numpy()]), rating - base.mean) if base else (rating, rating)
+        )
+        users, items, ratings, own_ratings = (
+            upload(each, histories.device) for each in (user, item, *targets)
+        )
         row, user, item, key = (upload(column, histories.home) for column in (row, user, item, key))
         reviews = Shelf(*(upload(part, histories.home) for part in _shelve(table["tokens"].combine_chunks())))
         for start in range(0, len(table), steps * size):
@@ -48,6 +52,7 @@ def batches(
                 users[part],
                 items[part],
                 ratings[part],
+                own_ratings[part],
                 histories.join(reviews, own, none[: len(own)], key[part]),
                 histories.of_examples("user", user[part], row[part], without, key[part]),
                 histories.of_examples("item", item[part], row[part], without, ~key[part]),

@@ -11,6 +11,7 @@ from transnets.corpus.histories import Histories
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
 from transnets.evaluation.scorer import Scorer
+from transnets.evaluation.trust import weigh
 from transnets.kernels.pool import Pool
 from transnets.models.biases import Biases, Shrinkage
 from transnets.models.catalogue import build_model
@@ -52,10 +53,9 @@ class Learner:
             causal=corpus.manifest.settings["split"] == "time",
         )
         self._biases = Biases(reviews, rows, shrinkage)
-        start = self._biases if settings.model.biases else None
-        self._scorer = Scorer(self.model, self._histories, start, corpus.scale, settings.seed)
         # With its own rating inside its biases, an example would have nothing left to teach.
-        self._base = start.left_out if start else None
+        self._base = self._biases.effects() if settings.model.biases else None
+        self._scorer = Scorer(self.model, self._histories, self._base, corpus.scale, settings.seed)
 
     def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Batch]:
         lanes = self.team.share(self.order.batch_size)
@@ -69,7 +69,15 @@ class Learner:
             self._reviews.user[rows], self._reviews.item[rows], np.full(len(rows), -1)
         )
         network = self.team.gather(part, len(self._validation)).cpu().numpy()
-        return self._error(self._scorer.calibrate(self._validation, network))
+        scorer, base = self._scorer, np.zeros(len(network))
+        if not np.isfinite(network).all():
+            return np.nan
+        if self._base:
+            base = self._base.predict(
+                self._reviews.user[self._validation], self._reviews.item[self._validation]
+            )
+            (scorer.trust,) = weigh(network[None], base, self._reviews.rating[self._validation], scorer.scale)
+        return self._error(scorer.combine(base, network).clip(*scorer.scale))
 
     def baselines(self) -> dict[str, float]:
         """The validation MSE of the mean and of the biases."""

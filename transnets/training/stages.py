@@ -1,6 +1,7 @@
 """The three stages of a run. Only the middle one runs on every worker, and none needs Ray."""
 
 from contextlib import closing
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -8,22 +9,18 @@ import torch
 
 from transnets import storage
 from transnets.config import Settings, departures, override
-from transnets.corpus.histories import Histories
 from transnets.corpus.reviews import Split
-from transnets.corpus.store import Corpus
+from transnets.corpus.store import Corpus, save_array
 from transnets.errors import UserError
-from transnets.evaluation.assess import against, assess, calibrate
-from transnets.evaluation.control import with_other_words
 from transnets.evaluation.report import verdict
-from transnets.evaluation.scorer import Scorer
-from transnets.inference.saved import open_scorer, save_model
+from transnets.inference.saved import SavedModel, save_model
 from transnets.kernels.pool import Pool
-from transnets.models.biases import Shrinkage, tune_shrinkage
+from transnets.models.biases import Biases, Shrinkage, tune_shrinkage
 from transnets.models.catalogue import build_model, find_model
-from transnets.models.layers import TextEncoder
 from transnets.models.ratings import Constant
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
+from transnets.training.finishing import Finishing, predict
 from transnets.training.learner import Learner, Stream, read_in_process
 from transnets.training.loop import Loop
 from transnets.training.team import let_senders_finish
@@ -43,7 +40,7 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
 
 
 def require_trainable(corpus: Corpus) -> None:
-    if not corpus.manifest.shards:
+    if "train" not in corpus.manifest.shards:
         raise UserError(f"{corpus.url} is a model's copy of a corpus, without the shards that training reads")
     for split, rows in corpus.manifest.splits.items():
         if rows < FEWEST_ROWS:
@@ -68,18 +65,12 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
 
     One process does this, with the scorer that prediction uses, so the worker count cannot touch a figure.
     """
-    settings, state, weights = run.settings(), Checkpoints(run.url).latest(), _best_weights(run)
+    settings, state = run.settings(), Checkpoints(run.url).latest()
     assert state is not None
-    scorer, biases = open_scorer(run, corpus, weights, corpus.reviews.rows(Split.TRAIN))
-    validation = assess(scorer, biases, Split.VALIDATION, calibrate(scorer))
-    predictions = _predict_test(scorer)
-    test = assess(scorer, biases, Split.TEST, predictions)
-    reads_text = any(isinstance(module, TextEncoder) for module in scorer.model.modules())
-    if reads_text and test["baselines"]["biases"]["interval"][1] < 0:
-        calibrate(control := with_other_words(scorer))
-        ratings = corpus.reviews.rating[corpus.reviews.rows(Split.TEST)]
-        test["baselines"]["other_words"] = against(predictions, _predict_test(control), ratings)
-    save_model(run, corpus, weights, scorer)
+    finishing = Finishing(run, corpus, Checkpoints(run.url).file(state.best_step, "weights"))
+    figures, trained = finishing.figures(), finishing.trained
+    save_model(run, trained, finishing.said)
+    save_array(f"{run.url}/test_predictions.npy", finishing.test_predictions)
 
     report = {
         "model": settings.model.name,
@@ -90,37 +81,30 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "best_step": state.best_step,
         "resumed_from_step": state.resumed_from_step,
         "examples_per_second": state.timed_examples / state.timed_seconds if state.step else 0.0,
-        "trust": scorer.trust,
-        "shrinkage": biases.shrinkage._asdict(),
-        "validation": validation,
-        "test": test,
-        "verdict": verdict(test["baselines"]) if reads_text else "This model reads no text.",
+        "trust": {
+            "network": trained.network_trust.weight,
+            "word_layer": trained.words_trust.weight,
+        },
+        "shrinkage": trained.shrinkage._asdict(),
+        **figures,
+        "verdict": verdict(figures["test"]["baselines"])
+        if finishing.reads_text
+        else "This model reads no text.",
     }
     storage.write_json(f"{run.url}/report.json", report)
     return report
 
 
 def predict_test_split(run: RunFolder, corpus: Corpus, with_test_reviews: bool = False) -> np.ndarray:
-    """The best checkpoint's prediction for each test row.
+    """A finished run's prediction for each test row.
 
     `with_test_reviews` lets the documents hold the very reviews that are predicted. It leaks on purpose.
     """
-    scorer, _ = open_scorer(run, corpus, _best_weights(run), corpus.reviews.rows(Split.TRAIN))
-    calibrate(scorer)
-    if with_test_reviews:
-        known, histories = corpus.reviews.rows(Split.TRAIN, Split.TEST), scorer.histories
-        scorer.histories = Histories(corpus.reviews, known, histories.limit, histories.device)
-    return _predict_test(scorer)
-
-
-def _predict_test(scorer: Scorer) -> np.ndarray:
-    reviews = scorer.histories.reviews
-    rows = reviews.rows(Split.TEST)
-    return scorer.predict(reviews.user[rows], reviews.item[rows], own=np.full(len(rows), -1))
-
-
-def _best_weights(run: RunFolder) -> str:
-    checkpoints = Checkpoints(run.url)
-    state = checkpoints.latest()
-    assert state is not None
-    return checkpoints.file(state.best_step, "weights")
+    if not with_test_reviews:
+        return np.load(BytesIO(storage.read_bytes(f"{run.url}/test_predictions.npy")))
+    saved, reviews = SavedModel(run.url), corpus.reviews
+    base = saved.trained.base(
+        Biases(reviews, reviews.rows(Split.TRAIN), saved.trained.shrinkage), saved.said()
+    )
+    histories = saved.trained.histories(reviews, reviews.rows(Split.TRAIN, Split.TEST))
+    return predict(saved.trained.scorer(histories, base), Split.TEST)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+import transnets
+from transnets.evaluation.report import describe_quality
+from transnets.inference.quality import evaluate
+
+
+@pytest.fixture(scope="module")
+def quality(trusting):
+    return evaluate(str(trusting), 10_000)
+
+
+def test_ranking_figures_are_those_of_the_train_views_own_lists(trusting, quality):
+    model = transnets.load(trusting, view="train")
+    liked = model.test_reviews().to_pandas().query("rating >= 4")
+    ranks = liked.merge(model.recommend(liked["user_id"].drop_duplicates()), on=["user_id", "item_id"])[
+        "rank"
+    ]
+    figures = quality["ranking"]["measures"]
+    assert quality["ranking"]["rows"] == len(liked) > len(ranks) > 0
+    assert figures["hit_rate"]["model"]["mean"] == pytest.approx(len(ranks) / len(liked))
+    assert figures["ndcg"]["model"]["mean"] == pytest.approx((1 / np.log2(1 + ranks)).sum() / len(liked))
+
+
+def test_explanation_figures_are_those_of_the_reviews_shown(trusting, quality):
+    model = transnets.load(trusting, view="train")
+    real = model.test_reviews().to_pandas()
+    shown = model.explain(real, k=2).groupby(["user_id", "item_id"]).filter(lambda group: len(group) == 2)
+    both = real.merge(shown.query("rank == 1"), on=["user_id", "item_id"])
+    gap = quality["explanations"]["measures"]["rating_gap"]["model"]["mean"]
+    assert gap == pytest.approx((both["rating_x"] - both["rating_y"]).abs().mean())
+    assert f"{gap:.4f}" in describe_quality(quality)
+    for measure in ("cosine", "rouge_1"):
+        assert all(0.2 < each["mean"] < 1 for each in quality["explanations"]["measures"][measure].values())

@@ -1,0 +1,72 @@
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.toy import corpus_of, train_here
+from transnets.corpus.reviews import Split, Texts
+from transnets.evaluation.trust import EVIDENCE, weigh
+from transnets.models.biases import Biases, Shrinkage
+from transnets.models.words import POOLED, Bags, word_rarity
+from transnets.training.words import fit_words
+
+WORDS = 6
+
+
+@given(st.lists(st.lists(st.integers(0, WORDS - 1), max_size=8), min_size=1, max_size=20))
+def test_bags_are_the_matrix_of_weighted_counts(lists):
+    tokens = np.array([token for text in lists for token in text], np.uint16)
+    texts, rows = Texts(tokens, np.cumsum([0, *map(len, lists)])), np.arange(len(lists))
+    counts = np.array([np.bincount(text, minlength=WORDS) for text in map(texts.__getitem__, rows)])
+    rarity = word_rarity(texts, rows, WORDS)
+    np.testing.assert_allclose(rarity[1:] ** 2, np.log1p(len(lists) / (1 + (counts > 0).sum(0)))[1:], 1e-5)
+    matrix = counts * rarity
+    matrix /= np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-30
+    bags = Bags(texts, rows, rarity)
+    np.testing.assert_allclose(bags.times(np.eye(WORDS)), matrix.T, atol=1e-5)
+    np.testing.assert_allclose(bags.transposed_times(np.eye(len(lists))), matrix, atol=1e-5)
+
+
+def test_the_pooled_term_leaves_a_reviews_own_words_out_and_repeats_nothing_of_the_biases(corpus):
+    rows = corpus.reviews.rows(Split.TRAIN)
+    biases = Biases(corpus.reviews, rows, Shrinkage(3, 3))
+    layer = fit_words(biases, len(corpus.vectors))
+    said = layer.read(corpus.reviews.texts, POOLED)
+    term = layer.effects(said, biases).left_out[rows]
+    assert term.std() > 0.01
+    assert np.abs(np.corrcoef([term, *biases.parts_left_out])[0, 1:]).max() < 1e-3
+    said[:, rows[0]] += 1
+    change = np.abs(layer.effects(said, biases).left_out[rows] - term)
+    assert change[0] < 1e-6 < 0.1 < change.max()
+
+
+@pytest.mark.parametrize("telling", [True, False])
+def test_the_word_layer_finds_what_words_say_about_an_item_beyond_a_documents_end(tmp_path, telling):
+    dice = random.Random(0)
+    reviews = [
+        {
+            "user_id": f"u{item}-{visit}",
+            "item_id": f"i{item}",
+            "rating": dice.randint(1, 4) + item % 2,
+            "text": "well , so , it is " + ["shabby", "grand"][item % 2 if telling else dice.randrange(2)],
+        }
+        for item in range(1500)
+        for visit in range(4)
+    ]
+    changes = {"train.max_steps": 2, "model.document_tokens": 4}
+    report = train_here(tmp_path / "run", corpus_of(tmp_path, reviews), changes)
+    assert ("The text helped" in report["verdict"]) == telling
+    assert not telling or report["trust"]["word_layer"] > 0.5
+
+
+def test_trust_follows_held_out_ratings_and_a_lucky_network_gets_none():
+    network, words, noise = np.random.default_rng(1).normal(size=(3, 2000))
+    terms, scale = np.stack([network + 7, words]), (-99, 99)
+    noise -= np.polyval(np.polyfit(network, noise, 1), network)
+    first, second = weigh(terms, 0 * noise, 0.5 * network - words + noise, scale, EVIDENCE)
+    assert (first.weight, first.centre, second.weight) == pytest.approx((0.5, 7, 0), abs=0.07)
+    lucky = 0.03 * network + 2 * words + noise
+    assert weigh(terms[:1], 2 * words, lucky, scale)[0].weight == pytest.approx(0.03)
+    assert [trust.weight for trust in weigh(terms, 0 * noise, lucky, scale, EVIDENCE)] == [0, 1]

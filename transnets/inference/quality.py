@@ -1,0 +1,127 @@
+"""How good the recommendations and the explanations are, judged by held-out reviews."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from transnets.corpus.reviews import UNKNOWN, Split, Texts
+from transnets.errors import UserError
+from transnets.evaluation.metrics import paired
+from transnets.evaluation.scorer import Scorer
+from transnets.evaluation.trust import Trust
+from transnets.inference.explaining import nearest_reviews
+from transnets.inference.knowledge import Knowledge, open_view
+from transnets.inference.ranking import Catalogue
+from transnets.models.biases import Biases
+from transnets.models.transnet import TransNet
+from transnets.models.words import word_rarity
+
+TOP = 10
+LIKED = 0.75  # of the way up the scale: 4 stars of 1 to 5
+
+
+def evaluate(run: str, count: int, split: Split = Split.TEST) -> dict[str, Any]:
+    """Both measures, each on up to `count` reviews of `split`. The model knows the training split alone."""
+    if count < 2:
+        raise UserError(f"it takes at least 2 reviews to measure anything, not {count}")
+    known = open_view(run, "train")
+    trained, histories = known.saved.trained, known.scorer.histories
+    biases = Biases(histories.reviews, histories.rows, trained.shrinkage)
+    explains = isinstance(trained.model, TransNet)
+    return {
+        "ranking": ranking_quality(known.scorer, biases, trained.spread, count, split),
+        "explanations": explanation_quality(known, count, split) if explains else None,
+    }
+
+
+def ranking_quality(
+    scorer: Scorer, biases: Biases, spread: float, count: int, split: Split = Split.TEST
+) -> dict[str, Any] | None:
+    """Where an item that the user went on to like stands among all that they have not reviewed.
+
+    An item with no training review is a miss, and ties are broken at random. None if too few were liked.
+    """
+    reviews, random, (low, high) = scorer.histories.reviews, np.random.default_rng(0), scorer.scale
+    rows = reviews.rows(split)
+    rows = random.permutation(rows[reviews.rating[rows] >= low + LIKED * (high - low)])[:count]
+    if len(rows) < 2:
+        return None
+    model = Catalogue(scorer, spread)
+    biased = Catalogue(replace(scorer, base=biases.effects(), trust=Trust(0.0)), spread)
+    popularity = scorer.histories.counts("item", model.items)
+    ranks = np.full((3, len(rows)), np.inf)
+    for index, (user, item) in enumerate(zip(reviews.user[rows].tolist(), reviews.item[rows], strict=True)):
+        place, luck = model.items.searchsorted(item), random.random()
+        if place < len(model.items) and model.items[place] == item:
+            ours = model.scores(user)
+            for method, scores in enumerate(
+                (ours, biased.scores(user), np.where(ours > -np.inf, popularity, 0))
+            ):
+                ahead, level = (
+                    np.count_nonzero(scores > scores[place]),
+                    np.count_nonzero(scores == scores[place]),
+                )
+                ranks[method, index] = 1 + ahead + int(luck * level)
+    hits = ranks <= TOP
+    measures = {"ndcg": hits / np.log2(1 + ranks), "hit_rate": hits * 1.0}
+    return {"rows": len(rows), "k": TOP, "items": len(model.items)} | _beside(
+        measures, ("biases", "popularity")
+    )
+
+
+def explanation_quality(known: Knowledge, count: int, split: Split = Split.TEST) -> dict[str, Any] | None:
+    """How like the user's real review the first explanation is. None if too few items offer a choice."""
+    scorer, random = known.scorer, np.random.default_rng(0)
+    histories, reviews = scorer.histories, scorer.histories.reviews
+    rows = reviews.rows(split)
+    rows = random.permutation(rows[histories.counts("item", reviews.item[rows]) >= 2])[:count]
+    if len(rows) < 2:
+        return None
+    users, items = reviews.user[rows], reviews.item[rows]
+    chosen = np.empty((3, len(rows)), int)
+    chosen[0] = nearest_reviews(known, users, items, 1).rows
+    for index, (item, prediction) in enumerate(
+        zip(items.tolist(), scorer.predict(users, items), strict=True)
+    ):
+        others = histories.members("item", item)
+        gaps = np.abs(reviews.rating[others] - prediction)
+        chosen[1:, index] = random.choice(others), random.choice(others[gaps == gaps.min()])
+
+    idf = word_rarity(reviews.texts, histories.rows, len(known.saved.trained.corpus.vectors)) ** 2
+    real, *shown = (_counts(reviews.texts.take(each), len(idf)) for each in (rows, *chosen))
+    measures = {
+        "rating_gap": np.abs(reviews.rating[chosen] - reviews.rating[rows]).astype(float),
+        "cosine": np.stack([_cosines(real * idf, each * idf) for each in shown]),
+        "rouge_1": np.stack([_overlaps(real, each) for each in shown]),
+    }
+    return {"rows": len(rows)} | _beside(measures, ("random", "nearest_rating"))
+
+
+def _beside(measures: dict[str, np.ndarray], baselines: tuple[str, ...]) -> dict[str, Any]:
+    """Each measure is [methods, rows], with the model first. Differences are the model less a baseline."""
+    figures: dict[str, Any] = {"measures": {}}
+    for name, (ours, *theirs) in measures.items():
+        figures["measures"][name] = {"model": {"mean": float(ours.mean())}} | {
+            baseline: {"mean": float(values.mean()), **paired(ours, values)}
+            for baseline, values in zip(baselines, theirs, strict=True)
+        }
+    return figures
+
+
+def _counts(texts: Texts, words: int) -> csr_array:
+    known = (texts.tokens != UNKNOWN).astype(float)
+    counts = csr_array((known, texts.tokens.astype(np.int64), texts.offsets.copy()), (len(texts), words))
+    counts.sum_duplicates()
+    return counts
+
+
+def _cosines(first: csr_array, second: csr_array) -> np.ndarray:
+    lengths = np.sqrt((first * first).sum(axis=1) * (second * second).sum(axis=1))
+    return (first * second).sum(axis=1) / np.maximum(lengths, 1e-30)
+
+
+def _overlaps(first: csr_array, second: csr_array) -> np.ndarray:
+    """The F1 score of the words in common."""
+    return 2 * first.minimum(second).sum(axis=1) / np.maximum((first + second).sum(axis=1), 1)

@@ -1,0 +1,98 @@
+"""The word layer: a linear network that reads each review whole, and whose outputs are pooled by owner.
+
+A document shows the convolutions only T tokens of a history. This layer hears from every review.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from transnets.corpus.reviews import UNKNOWN, Texts
+from transnets.kernels import bags
+from transnets.models.biases import Biases
+from transnets.models.effects import Effects
+
+# The outputs: what a review's words say about its own rating, its author's others, and its item's others.
+OWN, POOLED = slice(0, 1), slice(1, 3)
+# A history is pooled as if it had this many more reviews that say nothing, so a short one counts for less.
+AUTHOR_SHRINKAGE, ITEM_SHRINKAGE = 1.5, 3.0
+
+
+def word_rarity(texts: Texts, rows: np.ndarray, words: int) -> np.ndarray:
+    """The square root of each word's inverse document frequency among `rows`."""
+    rarity = np.sqrt(np.log1p(len(rows) / (1 + bags.reviews_with(texts.tokens, texts.offsets, rows, words))))
+    rarity[UNKNOWN] = 0
+    return rarity.astype(np.float32)
+
+
+class Bags:
+    """The matrix whose rows are reviews' word counts, weighted by rarity and scaled to unit length."""
+
+    def __init__(self, texts: Texts, rows: np.ndarray, rarity: np.ndarray) -> None:
+        self._reviews, self._rarity = (texts.tokens, texts.offsets, rows), rarity
+        self.scales = bags.inverse_norms(*self._reviews, rarity)
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """[outputs, words] to [outputs, reviews]."""
+        return bags.add_up(*self._reviews, (weights * self._rarity).astype(np.float32)) * self.scales
+
+    def transposed_times(self, values: np.ndarray) -> np.ndarray:
+        """[outputs, reviews] to [outputs, words]."""
+        return bags.hand_out(*self._reviews, values * self.scales, len(self._rarity)) * self._rarity
+
+
+class Pooling:
+    """The shrunken mean of a value over each owner's reviews."""
+
+    def __init__(self, owners: np.ndarray, count: int, shrinkage: float) -> None:
+        self._owners, self._count = owners.astype(np.intp), count + 1
+        self._sizes = np.bincount(self._owners, minlength=self._count) + shrinkage
+        self._shares = 1 / (self._sizes[self._owners] - 1)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._owners, values, self._count) / self._sizes
+
+    def left_out(self, values: np.ndarray) -> np.ndarray:
+        """For each review, its owner's mean without it."""
+        return self._shares * self._others(values)
+
+    def left_out_transposed(self, values: np.ndarray) -> np.ndarray:
+        return self._others(self._shares * values)
+
+    def _others(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._owners, values)[self._owners] - values
+
+
+def poolings(biases: Biases) -> tuple[Pooling, Pooling]:
+    """By author and by item, over the reviews that `biases` were fitted to."""
+    reviews, rows = biases.reviews, biases.rows
+    return (
+        Pooling(reviews.user[rows], reviews.users, AUTHOR_SHRINKAGE),
+        Pooling(reviews.item[rows], reviews.items, ITEM_SHRINKAGE),
+    )
+
+
+class WordLayer(NamedTuple):
+    rarity: np.ndarray  # [words]
+    weights: np.ndarray  # [outputs, words]
+    centres: np.ndarray  # [outputs]: their means over the training reviews
+    overlap: np.ndarray  # the pooled outputs' regression on 1, the user's bias and the item's bias
+
+    def read(self, texts: Texts, outputs: slice) -> np.ndarray:
+        """float32 [outputs, texts]. A text with no known word says nothing: 0."""
+        counts = Bags(texts, np.arange(len(texts)), self.rarity)
+        return (counts.times(self.weights[outputs]) - self.centres[outputs, None]) * (counts.scales > 0)
+
+    def effects(self, said: np.ndarray, biases: Biases) -> Effects:
+        """What the words add to `biases`, given the POOLED outputs for every review.
+
+        Whatever is linear in the biases is taken out, so that rescaling them cannot pass for reading.
+        """
+        (by_author, by_item), (of_author, of_item) = poolings(biases), said[:, biases.rows]
+        constant, per_user, per_item = self.overlap.tolist()
+        user_bias, item_bias = biases.parts_left_out
+        left_out = np.zeros(said.shape[1], np.float32)
+        pooled = by_author.left_out(of_author) + by_item.left_out(of_item)
+        left_out[biases.rows] = pooled - constant - per_user * user_bias - per_item * item_bias
+        user = by_author.means(of_author) - per_user * biases.user
+        return Effects(-constant, user, by_item.means(of_item) - per_item * biases.item, left_out)
