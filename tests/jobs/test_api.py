@@ -17,6 +17,7 @@ from transnets.config import DataSettings
 from transnets.corpus import frames
 from transnets.corpus.build import build_corpus, in_process
 from transnets.errors import UserError
+from transnets.evaluation.report import describe
 from transnets.flags import from_mapping
 from transnets.reading.settings import ColumnSettings
 
@@ -63,7 +64,9 @@ def test_a_file_a_frame_and_a_dataset_give_one_corpus(ray_cluster, tmp_path, mon
     assert content(expected)[1:] == (8, dict.fromkeys(reasons, 1), [1, 5])
 
     settings = SMALL | {"data": {"columns": columns}}
+    # Each block has its own types and columns.
     dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+    dataset = dataset.map(lambda row: row | {"Customer": 7} if row["Customer"] == "7" else row)
     corpus = transnets.prepare(dataset, tmp_path / "dataset", settings)
     assert content(corpus) == content(expected)
     assert sorted(corpus.names("users").to_pylist()) == ["007", "7", "NA"]
@@ -98,7 +101,7 @@ def test_a_finished_run_is_returned_for_its_own_reviews_only(without_ray, tmp_pa
             transnets.prepare(reviews, settings=SMALL)
         run = transnets.train(reviews, tmp_path / "run", settings)
         assert (os.fspath(run), run.report) == (str(tmp_path / "run"), report)
-    assert str(run).endswith(f"{report['verdict']}\nThe run is in {run.folder}")
+    assert str(run) == f"{describe(report)}\nThe run is in {run.folder}"
     with pytest.raises(UserError, match=r"on other data: .* of 300 reviews, not .* of 299"):
         transnets.train(frame[1:], run, settings)
     assert copies(os.environ["TRANSNETS_STORAGE"]) == []

@@ -10,6 +10,7 @@ import pytest
 
 from tests.commands import TRAIN, Command, alive, flags, listening, titled, wait_for
 from tests.outcomes import assert_same_run, noise, saved_step
+from transnets.cli import main
 from transnets.training.checkpoints import Checkpoints
 
 TWO_WORKERS = {
@@ -75,11 +76,10 @@ def test_a_killed_worker_and_then_a_killed_job_change_nothing(corpus, unbroken, 
     assert_same_run(tmp_path, unbroken)
 
 
-def test_too_many_workers_are_refused(corpus, tmp_path):
+def test_too_many_workers_are_refused(ray_cluster, corpus, tmp_path, capsys):
     most = {"train.workers": 5000, "train.batch_size": 5000}
-    with Command(*two_workers(corpus, tmp_path, most)) as job:
-        assert job.wait() == 2
-        [line] = noise(job.err)
+    assert main(["train", *flags(most | {"data.corpus": corpus.url, "run.dir": tmp_path})]) == 2
+    [line] = noise(capsys.readouterr().err)
     assert line.startswith("error: --train.workers 5000 is more than the cluster can ever hold")
     assert set(os.listdir(tmp_path)) <= {".lock"}
 

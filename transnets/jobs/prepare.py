@@ -86,6 +86,7 @@ def _map_blocks(function: Callable[[Any], Iterator[Any]], dataset: Any) -> Itera
         except (UserError, OSError) as error:  # sent as a result: Ray would wrap it and log its traceback
             yield _pack(error)
 
+    # Block by block: Ray cannot join one whose ids are numbers to one whose ids are text.
     results = dataset.map_batches(task, batch_size=None, batch_format=None)
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow"):
         for result in _unpack(batch):
