@@ -84,7 +84,7 @@ def refusal(monkeypatch, capsys):
     def refusal(*arguments):
         capsys.readouterr()
         with monkeypatch.context() as patch:
-            for job in ("job", "prepare"):
+            for job in ("job", "prepare", "predict"):
                 patch.setattr(f"transnets.jobs.{job}.start_ray", lambda: pytest.fail("it started Ray"))
             status = main(list(map(str, arguments)))
         out, err = capsys.readouterr()

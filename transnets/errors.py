@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
+def printable(text: str) -> str:
+    """With control characters escaped: a file's name or content must not steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 class UserError(Exception):
     """A fault that the user can mend. The command line prints its message as one line, with no traceback."""
 
     def __str__(self) -> str:
-        """With control characters escaped: a file's name or content must not steer the terminal."""
-        return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in super().__str__())
+        return "\n".join(map(printable, super().__str__().split("\n")))
 
 
 @contextmanager

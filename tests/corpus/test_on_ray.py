@@ -10,7 +10,8 @@ from transnets.config import DataSettings
 from transnets.corpus import shards, staging
 from transnets.corpus.build import build_corpus
 from transnets.errors import UserError
-from transnets.jobs.prepare import on_ray, prepare
+from transnets.jobs.prepare import prepare
+from transnets.jobs.tasks import on_ray
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

@@ -13,6 +13,7 @@ import transnets
 from tests.toy import corpus_of, documents_of, few_reviews, pairs_of, train_here
 from transnets.corpus.reviews import Split
 from transnets.errors import UserError
+from transnets.inference.explaining import SHORTLIST, WORDING, nearest_reviews
 from transnets.inference.ids import Ids
 
 REVIEWS = pd.DataFrame(few_reviews())
@@ -125,8 +126,19 @@ def test_explanations_are_the_nearest_reviews_by_others_as_they_were_written(mod
     rows = np.flatnonzero((reviews.user != user) & (reviews.item == item))
     guess = scorer.model.guess(scorer.codes("user", user, own), scorer.codes("item", item, own))
     codes = scorer.model.target_encoder(documents_of([reviews.texts[row] for row in rows], 1000))
-    distances = torch.cdist(guess, codes)[0].sort().values
-    np.testing.assert_allclose([each["distance"] for each in shown], distances, atol=1e-3)
+    distances = torch.cdist(guess, codes)[0].numpy()
+    plain = nearest_reviews(model.known, user, item, 1000, wording=False)
+    np.testing.assert_allclose(plain.distances, np.sort(distances), atol=1e-3)
+
+    compared = np.append(
+        plain.rows[:SHORTLIST], np.flatnonzero((reviews.user == user) & (reviews.item != item))
+    )
+    rarity = model.known.saved.trained.words.rarity
+    bags = np.array([np.bincount(reviews.texts[row], minlength=len(rarity)) * rarity for row in compared])
+    bags /= np.linalg.norm(bags, axis=1, keepdims=True)
+    alike = ((bags @ bags.T).sum(axis=1) - 1)[: min(SHORTLIST, len(rows))] / (len(bags) - 1)
+    expected = plain.distances + WORDING * (1 - np.pad(alike, (0, len(rows) - len(alike))))
+    np.testing.assert_allclose([each["distance"] for each in shown], np.sort(expected), atol=1e-3)
     assert len(model.explain("diner-1", "unknown item")) == 0
 
 

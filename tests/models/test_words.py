@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 from tests.toy import corpus_of, train_here
 from transnets.corpus.reviews import Split, Texts
 from transnets.evaluation.trust import EVIDENCE, weigh
+from transnets.kernels.bags import likeness
 from transnets.models.biases import Biases, Shrinkage
-from transnets.models.words import POOLED, Bags, word_rarity
-from transnets.training.words import fit_words
+from transnets.models.phrases import phrases_of
+from transnets.models.words import Bags, word_rarity
+from transnets.training.words import fit_phrases, fit_words
 
 WORDS = 6
 
@@ -27,13 +29,43 @@ def test_bags_are_the_matrix_of_weighted_counts(lists):
     bags = Bags(texts, rows, rarity)
     np.testing.assert_allclose(bags.times(np.eye(WORDS)), matrix.T, atol=1e-5)
     np.testing.assert_allclose(bags.transposed_times(np.eye(len(lists))), matrix, atol=1e-5)
+    cosines = matrix @ matrix.T * (1 - np.eye(len(lists)))
+    alike = likeness(texts.tokens, texts.offsets, rarity)
+    np.testing.assert_allclose(alike, cosines.sum(axis=1) / max(len(lists) - 1, 1), atol=1e-5)
+
+
+@given(st.lists(st.lists(st.integers(0, WORDS - 1), max_size=8), min_size=2, max_size=6))
+def test_texts_share_a_slot_for_each_phrase_of_known_words_that_they_share(lists):
+    tokens = np.array([token for text in lists for token in text], np.uint16)
+    slots = phrases_of(Texts(tokens, np.cumsum([0, *map(len, lists)])), 2**20)
+    every = [{tuple(text[at : at + size]) for at in range(len(text)) for size in (1, 2, 3)} for text in lists]
+    known = [{phrase for phrase in phrases if 0 not in phrase} for phrases in every]
+    assert np.diff(slots.offsets).tolist() == list(map(len, known))
+    assert len(set(slots[0]) & set(slots[1])) == len(known[0] & known[1])
+
+
+def test_a_phrases_slot_never_moves():
+    """Stored models look their weights up by it."""
+    slots = phrases_of(Texts(np.array([1, 2], np.uint16), np.array([0, 2])), 2**20)[0]
+    assert slots.tolist() == [key * 0x9E3779B97F4A7C15 % 2**64 >> 44 for key in (1, 1 << 16 | 2, 2)]
+
+
+def test_the_phrase_layer_learns_what_single_words_cannot_say(tmp_path):
+    stars = {"not bad": 5, "not good": 1, "very bad": 1, "very good": 5}
+    reviews = [
+        {"user_id": f"u{user}", "item_id": "i", "rating": rating, "text": f"it was {words}"}
+        for user, (words, rating) in enumerate([*stars.items()] * 200)
+    ]
+    reviews = corpus_of(tmp_path, reviews).reviews
+    said = fit_phrases(reviews, reviews.rows(Split.TRAIN)).read(reviews.texts)
+    np.testing.assert_allclose(said + 3, reviews.rating, atol=0.3)
 
 
 def test_the_pooled_term_leaves_a_reviews_own_words_out_and_repeats_nothing_of_the_biases(corpus):
     rows = corpus.reviews.rows(Split.TRAIN)
     biases = Biases(corpus.reviews, rows, Shrinkage(3, 3))
     layer = fit_words(biases, len(corpus.vectors))
-    said = layer.read(corpus.reviews.texts, POOLED)
+    said = layer.read(corpus.reviews.texts)
     term = layer.effects(said, biases).left_out[rows]
     assert term.std() > 0.01
     assert np.abs(np.corrcoef([term, *biases.parts_left_out])[0, 1:]).max() < 1e-3

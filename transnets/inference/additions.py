@@ -16,7 +16,6 @@ from transnets.evaluation.scorer import Encoded
 from transnets.inference.knowledge import Knowledge
 from transnets.kernels.documents import Documents, shared
 from transnets.models.biases import Biases
-from transnets.models.words import POOLED
 
 
 class Amended(Histories):
@@ -83,7 +82,7 @@ def with_additions(known: Knowledge, table: pa.Table) -> Knowledge:
     base, said = None, known.saved.said()
     if trained.settings.model.biases:
         if trained.words and said is not None:
-            said = np.concatenate([said, trained.words.read(texts, POOLED)], axis=1)
+            said = np.concatenate([said, trained.words.read(texts)], axis=1)
         base = trained.base(Biases(reviews, rows, trained.shrinkage), said)
     amended = Amended(reviews, rows, histories.limit, texts)
     encoded = {
@@ -96,6 +95,10 @@ def with_additions(known: Knowledge, table: pa.Table) -> Knowledge:
         found[new] = new_codes()[rows[new] - count]
         return found
 
+    def tokens_of(rows: np.ndarray) -> Texts:
+        parts = [old.texts[row] if row < count else texts[row - count] for row in rows.tolist()]
+        return Texts(np.concatenate([texts.tokens[:0], *parts]), np.cumsum([0, *map(len, parts)]))
+
     def texts_of(rows: np.ndarray) -> pa.Array:
         new = rows >= count
         both = pa.concat_arrays([known.texts(rows[~new]), wording.take(rows[new] - count)])
@@ -103,7 +106,7 @@ def with_additions(known: Knowledge, table: pa.Table) -> Knowledge:
 
     scorer = replace(known.scorer, histories=amended, base=base, encoded=encoded)
     ratings_of, textless = np.append(old.rating, given).take, count + np.flatnonzero(pc.equal(wording, ""))
-    return Knowledge(known.saved, scorer, users, items, codes, ratings_of, texts_of, textless)
+    return Knowledge(known.saved, scorer, users, items, codes, ratings_of, tokens_of, texts_of, textless)
 
 
 def _last_of_each_pair(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:

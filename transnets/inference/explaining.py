@@ -6,8 +6,14 @@ import numpy as np
 import torch
 from numba import njit
 
+from transnets.corpus.histories import Side
 from transnets.inference.knowledge import Knowledge
+from transnets.inference.ranking import smallest
+from transnets.kernels.bags import likeness
 from transnets.models.reader import CODE_UNIT
+
+SHORTLIST = 32  # the nearest encodings, whose wording is compared
+WORDING = 8.0  # what a review that shares no word adds to its distance
 
 
 class Nearest(NamedTuple):
@@ -19,18 +25,38 @@ class Nearest(NamedTuple):
 
 
 @torch.no_grad()
-def nearest_reviews(known: Knowledge, users: np.ndarray, items: np.ndarray, k: int) -> Nearest:
-    """Among each item's reviews by other users, those whose Γ_T is nearest to the pair's z_L."""
-    model, scorer = known.saved.trained.reader("explain").model, known.scorer
+def nearest_reviews(
+    known: Knowledge, users: np.ndarray, items: np.ndarray, k: int, wording: bool = True
+) -> Nearest:
+    """Among each item's reviews by other users, those whose Γ_T is nearest to the pair's z_L.
+
+    An encoding says much of how a review feels and little of what it is about. So in a model with a word
+    layer, unusual `wording` adds to the distance: the user is expected to use the words of the nearest
+    reviews and of their own others.
+    """
+    trained, scorer = known.saved.trained, known.scorer
+    model = trained.reader("explain").model
     own = scorer.histories.own_review(users, items)
     guesses = model.guess(scorer.codes("user", users, own), scorer.codes("item", items, own)).numpy()
     found = [Nearest(np.zeros(0, int), np.zeros(0, int), np.zeros(0, np.float32))]
-    for pair, item in enumerate(items.tolist()):
-        rows = scorer.histories.members("item", item)
-        rows = rows[(rows != own[pair]) & np.isin(rows, known.textless, invert=True)]
+
+    def others(side: Side, owner: int, pair: int) -> np.ndarray:
+        rows = scorer.histories.members(side, owner)
+        rows = rows[rows != own[pair]]
+        return rows[np.isin(rows, known.textless, invert=True)] if len(known.textless) else rows
+
+    for pair, (user, item) in enumerate(zip(users.tolist(), items.tolist(), strict=True)):
+        rows = others("item", item, pair)
         distances = _distances(known.codes(rows), guesses[pair])
-        best = np.argpartition(distances, k)[:k] if k < len(rows) else np.arange(len(rows))
-        best = best[np.lexsort((best, distances[best]))]
+        best = smallest(distances, max(k, SHORTLIST))
+        rows, distances = rows[best], distances[best]
+        if wording and trained.words:
+            listed = rows[:SHORTLIST]
+            texts = known.tokens(np.append(listed, others("user", user, pair)[-SHORTLIST:]))
+            alike = likeness(texts.tokens, texts.offsets, trained.words.rarity)[: len(listed)].clip(0, 1)
+            distances += WORDING
+            distances[: len(listed)] -= WORDING * alike
+        best = smallest(distances, k)
         found.append(Nearest(np.full(len(best), pair), rows[best], distances[best]))
     return Nearest(*map(np.concatenate, zip(*found, strict=True)))
 

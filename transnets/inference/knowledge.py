@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from transnets.corpus.reviews import Split
+from transnets.corpus.reviews import Split, Texts
 from transnets.corpus.wording import Wording
 from transnets.errors import UserError
 from transnets.evaluation.scorer import Scorer
@@ -28,6 +28,7 @@ class Knowledge:
     items: Ids
     codes: Callable[[np.ndarray], np.ndarray]  # as `Reader.codes`
     ratings: Callable[[np.ndarray], np.ndarray]  # as given: NaN for a review without one
+    tokens: Callable[[np.ndarray], Texts]
     texts: Callable[[np.ndarray], pa.Array]
     textless: np.ndarray  # the rows of the reviews that are a rating alone
 
@@ -56,6 +57,7 @@ def open_view(run: str, view: View) -> Knowledge:
         Ids(corpus.names("items")),
         lambda rows: saved.review_codes.take(rows, axis=0),
         reviews.rating.take,
+        reviews.texts.take,
         Wording(corpus).__getitem__,
         np.zeros(0, int),
     )

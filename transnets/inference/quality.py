@@ -80,14 +80,15 @@ def explanation_quality(known: Knowledge, count: int, split: Split = Split.TEST)
     if len(rows) < 2:
         return None
     users, items = reviews.user[rows], reviews.item[rows]
-    chosen = np.empty((3, len(rows)), int)
+    chosen = np.empty((4, len(rows)), int)
     chosen[0] = nearest_reviews(known, users, items, 1).rows
+    chosen[3] = nearest_reviews(known, users, items, 1, wording=False).rows
     for index, (item, prediction) in enumerate(
         zip(items.tolist(), scorer.predict(users, items), strict=True)
     ):
         others = histories.members("item", item)
         gaps = np.abs(reviews.rating[others] - prediction)
-        chosen[1:, index] = random.choice(others), random.choice(others[gaps == gaps.min()])
+        chosen[1:3, index] = random.choice(others), random.choice(others[gaps == gaps.min()])
 
     idf = word_rarity(reviews.texts, histories.rows, len(known.saved.trained.corpus.vectors)) ** 2
     real, *shown = (_counts(reviews.texts.take(each), len(idf)) for each in (rows, *chosen))
@@ -96,7 +97,7 @@ def explanation_quality(known: Knowledge, count: int, split: Split = Split.TEST)
         "cosine": np.stack([_cosines(real * idf, each * idf) for each in shown]),
         "rouge_1": np.stack([_overlaps(real, each) for each in shown]),
     }
-    return {"rows": len(rows)} | _beside(measures, ("random", "nearest_rating"))
+    return {"rows": len(rows)} | _beside(measures, ("random", "nearest_rating", "encoding_alone"))
 
 
 def _beside(measures: dict[str, np.ndarray], baselines: tuple[str, ...]) -> dict[str, Any]:

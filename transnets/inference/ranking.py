@@ -31,31 +31,54 @@ class Catalogue:
         self.items = items
         self._margins = spread / np.sqrt(histories.counts("item", items) + 1)
         self._fixed = (scorer.base.item[items] if scorer.base else 0) - self._margins
-        self._by_number = np.argsort(items, kind="stable")
-        self._numbers = items[self._by_number]
+        self._places = np.full(histories.reviews.items + 1, -1, np.int32)
+        self._places[items] = np.arange(len(items))
 
     def scores(self, user: int) -> np.ndarray:
         """Every item's score, but minus infinity for those that the user has reviewed."""
-        scorer = self._scorer
-        scores = self._fixed + (scorer.base.mean + scorer.base.user[user] if scorer.base else 0)
+        scorer, scores = self._scorer, self._fixed + self._level(user)
         if scorer.trust.weight and len(self.items):
             code = scorer.codes("user", np.array([user], np.int32))
             scores = scorer.combine(scores, scorer.model.rate_items(code, self._codes, user, self.items))
-        reviewed = scorer.histories.reviews.item[scorer.histories.members("user", user)]
-        places = self._numbers.searchsorted(reviewed).clip(max=len(self.items) - 1)
-        if len(self.items):
-            scores[self._by_number[places[self._numbers[places] == reviewed]]] = -np.inf
+        scores[self._reviewed(user)] = -np.inf
         return scores
 
     def top(self, user: int, k: int) -> Ranked:
         """Of items with one score, the earlier in the catalogue comes first."""
-        scores = self.scores(user)
-        lowest = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
-        places = np.flatnonzero(scores >= max(lowest, np.finfo(float).min))
-        places = places[np.argsort(-scores[places], kind="stable")[:k]]
-        predictions = (scores[places] + self._margins[places]).clip(*self._scorer.scale)
-        return Ranked(places, predictions, scores[places])
+        if self._scorer.trust.weight:
+            scores = self.scores(user)
+            places = smallest(-scores, k)
+            places = places[scores[places] > -np.inf]
+            scores = scores[places]
+        else:  # without the network's term, every user has the items in one order
+            reviewed = self._reviewed(user)
+            places = self._order[: k + len(reviewed)]
+            places = places[np.isin(places, reviewed, invert=True, kind="sort")][:k]
+            scores = self._fixed[places] + self._level(user)
+        return Ranked(places, (scores + self._margins[places]).clip(*self._scorer.scale), scores)
+
+    def _level(self, user: int) -> float:
+        base = self._scorer.base
+        return base.mean + base.user[user] if base else 0.0
+
+    def _reviewed(self, user: int) -> np.ndarray:
+        """Their places in the catalogue."""
+        histories = self._scorer.histories
+        places = self._places[histories.reviews.item[histories.members("user", user)]]
+        return places[places >= 0]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(-self._fixed, kind="stable")
 
     @cached_property
     def _codes(self) -> Tensor:
         return self._scorer.model.for_ranking(self._scorer.codes("item", self.items))
+
+
+def smallest(values: np.ndarray, count: int) -> np.ndarray:
+    """Their places, smallest first. Of equal values, the earlier comes first."""
+    if count >= len(values):
+        return values.argsort(kind="stable")
+    places = np.flatnonzero(values <= np.partition(values, count)[count])
+    return places[values[places].argsort(kind="stable")[:count]]

@@ -20,7 +20,7 @@ from transnets.inference.explaining import nearest_reviews
 from transnets.inference.frames import is_single, like, strings
 from transnets.inference.knowledge import Knowledge, View, open_view
 from transnets.inference.ranking import Catalogue, Ranked
-from transnets.reading.pairs import frame_pairs
+from transnets.reading.questions import frame_pairs
 from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import list_files
@@ -38,7 +38,7 @@ class Recommender:
     """A finished run. A table comes back in the library that the arguments came from, or else in Arrow."""
 
     def __init__(self, view: Knowledge, added: pa.Table | None = None) -> None:
-        self._view, self._added = view, added
+        self._view, self.added = view, added
         self.known = with_additions(view, added) if added else view
 
     @classmethod
@@ -116,7 +116,7 @@ class Recommender:
         reader, estimates = trained.reader("estimate a rating from words"), np.empty(len(wording), np.float32)
         for start in range(0, len(wording), TEXTS):
             tokens = encode(wording[start : start + TEXTS], trained.vocabulary)
-            estimates[start : start + TEXTS] = reader.estimate(tokens).clip(*self.known.scorer.scale)
+            estimates[start : start + TEXTS] = reader.estimate(tokens)
         estimates[pc.equal(wording, "").to_numpy(zero_copy_only=False)] = np.nan
         return float(estimates[0]) if is_single(texts) else estimates
 
@@ -144,7 +144,7 @@ class Recommender:
             warnings.warn(
                 f"of {total:,} new reviews, {dropped.total():,} were dropped: {reasons}", stacklevel=2
             )
-        earlier = self._added or REVIEW_SCHEMA.empty_table()
+        earlier = self.added or REVIEW_SCHEMA.empty_table()
         return Recommender(self._view, pa.concat_tables([earlier, *(batch.table for batch in batches)]))
 
     def test_reviews(self, count: int | None = None) -> pa.Table:
@@ -178,8 +178,7 @@ class Recommender:
 def _pairs(pairs: Any, items: Any) -> tuple[pa.Array, pa.Array]:
     """Two columns of ids, from a table or from users and items. A single id goes with all the others."""
     if items is None:
-        table = frame_pairs(pairs)
-        user_ids, item_ids = (column.cast(pa.large_string()).combine_chunks() for column in table.columns)
+        user_ids, item_ids = (column.combine_chunks() for column in frame_pairs(pairs).columns)
         return user_ids, item_ids
     user_ids, item_ids = strings(pairs, "user_id"), strings(items, "item_id")
     if is_single(pairs) and not is_single(items):

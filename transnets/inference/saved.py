@@ -2,12 +2,13 @@
 
 weights.safetensors   the best checkpoint's weights
 corpus/               ids, word vectors, ratings, tokens and wording: the corpus without its training shards
-arrays/               the word layer; and, so that loading computes nothing, what follows from all the reviews
+arrays/               the linear layers; and, so that loading computes nothing, what follows from the reviews
 model.json            the terms' trust and the reader's blend; written last
 """
 
 import uuid
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,13 @@ from transnets.evaluation.trust import Trust
 from transnets.inference.trained import Trained
 from transnets.models.biases import Biases, Shrinkage
 from transnets.models.effects import Effects
+from transnets.models.phrases import PhraseLayer
 from transnets.models.transnet import TransNet
 from transnets.models.words import WordLayer
 from transnets.runs.folder import RunFolder
 
 EFFECTS = ("user", "item", "left_out")
+LAYERS: dict[str, Any] = {"words": WordLayer, "phrases": PhraseLayer}  # by their fields in Trained
 
 
 def save_model(run: RunFolder, trained: Trained, said: np.ndarray | None) -> None:
@@ -35,10 +38,12 @@ def save_model(run: RunFolder, trained: Trained, said: np.ndarray | None) -> Non
     def save(name: str, values: np.ndarray) -> None:
         save_array(f"{url}/arrays/{name}.npy", values)
 
-    if trained.words and said is not None:
+    if said is not None:
         save("said", said)
-        for name, values in trained.words._asdict().items():
-            save(f"words_{name}", values)
+    layers = {name: layer for name in LAYERS if (layer := getattr(trained, name))}
+    for name, layer in layers.items():
+        for part, values in layer._asdict().items():
+            save(f"{name}_{part}", values)
     rows = reviews.rows(*Split)
     if base := trained.base(Biases(reviews, rows, trained.shrinkage), said):
         for name in EFFECTS:
@@ -50,7 +55,7 @@ def save_model(run: RunFolder, trained: Trained, said: np.ndarray | None) -> Non
         save("review_codes", trained.reader("explain").codes(reviews.texts))
     record = {
         "version": uuid.uuid4().hex,  # names this model's files in a node's cache
-        "word_layer": trained.words is not None,
+        "layers": list(layers),
         "base_mean": base and base.mean,
         "network_trust": trained.network_trust._asdict(),
         "words_trust": trained.words_trust._asdict(),
@@ -73,13 +78,16 @@ class SavedModel:
             record = storage.read_json(f"{url}/model.json")
             self._version, self._mean = record["version"], record["base_mean"]
             trusts = Trust(**record["network_trust"]), Trust(**record["words_trust"])
-            has_words, blend = record["word_layer"], tuple(record["blend"])
+            kinds, blend = {name: LAYERS[name] for name in record["layers"]}, tuple(record["blend"])
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{url}/model.json is not the record of a model") from error
-        words = WordLayer(*(self.array(f"words_{name}") for name in WordLayer._fields)) if has_words else None
+        layers = {
+            name: kind(*(self.array(f"{name}_{part}") for part in kind._fields))
+            for name, kind in kinds.items()
+        }
         weights, shrinkage = f"{url}/weights.safetensors", Shrinkage(*folder.record()["shrinkage"])
         corpus = Corpus(f"{url}/corpus")
-        self.trained = Trained(folder.settings(), corpus, weights, shrinkage, words, *trusts, blend)
+        self.trained = Trained(folder.settings(), corpus, weights, shrinkage, *trusts, blend, **layers)
 
     def array(self, name: str) -> np.ndarray:
         return load_array(f"{self._url}/arrays/{name}.npy", self._version)

@@ -19,6 +19,7 @@ from transnets.models.biases import Biases, Shrinkage
 from transnets.models.catalogue import build_model
 from transnets.models.effects import Effects
 from transnets.models.model import Model
+from transnets.models.phrases import PhraseLayer
 from transnets.models.reader import Reader
 from transnets.models.transnet import TransNet
 from transnets.models.words import WordLayer
@@ -33,10 +34,11 @@ class Trained:
     corpus: Corpus
     weights: str  # the URL of the network's
     shrinkage: Shrinkage
-    words: WordLayer | None = None
     network_trust: Trust = field(default_factory=Trust)
     words_trust: Trust = field(default_factory=lambda: Trust(0.0))
     blend: tuple[float, ...] = (0.0, 1.0, 0.0)  # the reader's
+    words: WordLayer | None = None
+    phrases: PhraseLayer | None = None
 
     @cached_property
     def model(self) -> Model:
@@ -60,13 +62,13 @@ class Trained:
                 f"{self.settings.model.name} has no target network, so it cannot {purpose}; "
                 "train transnet or transnet-ext"
             )
-        return Reader(self.model, self.words, self.blend)
+        return Reader(self.model, self.phrases, self.blend, self.corpus.scale)
 
     def histories(self, reviews: Reviews, rows: np.ndarray) -> Histories:
         return Histories(reviews, rows, self.settings.model.document_tokens, torch.device("cpu"))
 
     def base(self, biases: Biases, said: np.ndarray | None) -> Effects | None:
-        """The biases and the word layer's term. `said` is that layer's pooled outputs for every review."""
+        """The biases and the word layer's term. `said` is that layer's outputs for every review."""
         if not self.settings.model.biases:
             return None
         if self.words is None or said is None or not self.words_trust.weight:

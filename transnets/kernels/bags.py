@@ -6,7 +6,9 @@ A sparse matrix of word counts would take four times the memory of the tokens.
 import numpy as np
 from numba import njit, prange
 
-PARTS = 16  # sums have one order whatever the number of threads
+PARTS, PART_ROWS = 16, 4096  # sums have one order whatever the number of threads
+LONGEST_PHRASE = 3  # words
+SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio. Stored models depend on it.
 
 
 @njit(cache=True, nogil=True, parallel=True, fastmath=True)
@@ -28,11 +30,12 @@ def hand_out(
     tokens: np.ndarray, offsets: np.ndarray, rows: np.ndarray, values: np.ndarray, words: int
 ) -> np.ndarray:
     """[outputs, words]: each token of a review adds that review's `values[output]` to its word."""
-    sums = np.zeros((PARTS, len(values), words))
-    for part in prange(PARTS):
+    parts = min(PARTS, 1 + len(rows) // PART_ROWS)
+    sums = np.zeros((parts, len(values), words))
+    for part in prange(parts):
         for output in range(len(values)):
             table = sums[part, output]
-            for index in range(part * len(rows) // PARTS, (part + 1) * len(rows) // PARTS):
+            for index in range(part * len(rows) // parts, (part + 1) * len(rows) // parts):
                 value = values[output, index]
                 for token in tokens[offsets[rows[index]] : offsets[rows[index] + 1]]:
                     table[token] += value
@@ -44,19 +47,42 @@ def inverse_norms(
     tokens: np.ndarray, offsets: np.ndarray, rows: np.ndarray, rarity: np.ndarray
 ) -> np.ndarray:
     """One over the Euclidean length of each review's word counts times `rarity`; 0 if it has no length."""
-    inverses = np.zeros(len(rows), np.float32)
-    for part in prange(PARTS):
+    inverses, parts = np.zeros(len(rows), np.float32), min(PARTS, 1 + len(rows) // PART_ROWS)
+    for part in prange(parts):
         seen = np.zeros(len(rarity), np.int32)
-        for index in range(part * len(rows) // PARTS, (part + 1) * len(rows) // PARTS):
-            text, squares = tokens[offsets[rows[index]] : offsets[rows[index] + 1]], 0.0
-            for token in text:
-                squares += (2 * seen[token] + 1) * rarity[token] ** 2  # (c + 1)² − c²
-                seen[token] += 1
-            for token in text:
-                seen[token] = 0
-            if squares:
-                inverses[index] = squares**-0.5
+        for index in range(part * len(rows) // parts, (part + 1) * len(rows) // parts):
+            inverses[index] = _inverse_norm(
+                tokens[offsets[rows[index]] : offsets[rows[index] + 1]], rarity, seen
+            )
     return inverses
+
+
+@njit(cache=True, nogil=True)
+def likeness(tokens: np.ndarray, offsets: np.ndarray, rarity: np.ndarray) -> np.ndarray:
+    """For each of a few reviews, the mean cosine of its weighted word counts with those of the others."""
+    count, seen = len(offsets) - 1, np.zeros(len(rarity), np.int32)
+    scales, total, sums = np.empty(count), np.zeros(len(rarity), np.float32), np.zeros(count)
+    for row in range(count):
+        text = tokens[offsets[row] : offsets[row + 1]]
+        scales[row] = _inverse_norm(text, rarity, seen)
+        for token in text:
+            total[token] += scales[row] * rarity[token]
+    for row in range(count):
+        for token in tokens[offsets[row] : offsets[row + 1]]:
+            sums[row] += total[token] * rarity[token]
+    return (sums * scales - (scales > 0)) / max(count - 1, 1)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _inverse_norm(text: np.ndarray, rarity: np.ndarray, seen: np.ndarray) -> float:
+    """`seen` is all zeros, and is left so."""
+    squares = 0.0
+    for token in text:
+        squares += (2 * seen[token] + 1) * rarity[token] ** 2  # (c + 1)² − c²
+        seen[token] += 1
+    for token in text:
+        seen[token] = 0
+    return squares**-0.5 if squares else 0.0
 
 
 @njit(cache=True, nogil=True)
@@ -68,3 +94,24 @@ def reviews_with(tokens: np.ndarray, offsets: np.ndarray, rows: np.ndarray, word
             counts[token] += last[token] != row
             last[token] = row
     return counts
+
+
+@njit(cache=True, nogil=True)
+def distinct_phrases(tokens: np.ndarray, offsets: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
+    """The slots of each text's phrases, each once, and their offsets. No phrase holds the unknown word, 0."""
+    found = np.empty(LONGEST_PHRASE * (offsets[-1] - offsets[0]), np.uint32)
+    ends = np.zeros(len(offsets), np.int64)
+    last, count = np.full(slots, -1, np.int32), 0
+    for row in range(len(offsets) - 1):
+        for start in range(offsets[row], offsets[row + 1]):
+            phrase = np.uint64(0)
+            for token in tokens[start : min(start + LONGEST_PHRASE, offsets[row + 1])]:
+                if not token:
+                    break
+                phrase = phrase << np.uint64(16) | np.uint64(token)
+                slot = (phrase * SCATTER >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32)
+                found[count] = slot
+                count += last[slot] != row
+                last[slot] = row
+        ends[row + 1] = count
+    return found[:count], ends

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,14 @@ Dropout = Callable[[Tensor], Tensor]
 
 
 def no_dropout(values: Tensor) -> Tensor:
+    return values
+
+
+def tanh(values: Tensor) -> Tensor:
+    """`values` may be overwritten. On a CPU, NumPy's tanh is many times as fast as torch's."""
+    if torch.is_grad_enabled() or not values.is_cpu:
+        return values.tanh()
+    np.tanh(values.numpy(), out=values.numpy())
     return values
 
 
@@ -30,7 +39,7 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.full((outputs,), 0.1))
 
     def forward(self, values: Tensor) -> Tensor:
-        return torch.addmm(self.bias, values, self.weight).tanh()
+        return tanh(torch.addmm(self.bias, values, self.weight))
 
 
 class TextEncoder(nn.Module):
@@ -47,7 +56,7 @@ class TextEncoder(nn.Module):
 
     def forward(self, documents: Documents) -> Tensor:
         # The bias and tanh keep the order of the scores, so they can wait until after the maximum.
-        return self.dense((self.pool(documents, self.filters) + self.bias).tanh())
+        return self.dense(tanh(self.pool(documents, self.filters) + self.bias))
 
 
 class FactorisationMachine(nn.Module):

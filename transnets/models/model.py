@@ -54,11 +54,12 @@ class Model(nn.Module, ABC):
     def rate_items(self, user_code: Tensor, item_codes: Tensor, user: int, items: np.ndarray) -> np.ndarray:
         """As `rate`, on the CPU, for one user, whose code is [1, width], and many items."""
         parts = zip(item_codes.split(RATED_ITEMS), torch.from_numpy(items).split(RATED_ITEMS), strict=True)
-        ratings = [
-            self.rate(user_code.expand(len(ids), -1), codes, torch.full_like(ids, user), ids)
-            for codes, ids in parts
-        ]
-        return torch.cat(ratings).numpy()
+        users = torch.tensor([user], dtype=torch.int32)
+        return torch.cat([self.rate_for_one(user_code, codes, users, ids) for codes, ids in parts]).numpy()
+
+    def rate_for_one(self, user_code: Tensor, item_codes: Tensor, user: Tensor, items: Tensor) -> Tensor:
+        """A batch of `rate_items`."""
+        return self.rate(user_code.expand(len(items), -1), item_codes, user.expand(len(items)), items)
 
     def frozen(self, step: int) -> list[nn.Module]:
         """The parts that this step leaves as they are."""

@@ -1,5 +1,8 @@
 """TransNet and TransNet-Ext (Catherine and Cohen, 2017, sections 2.4 to 2.7)."""
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
@@ -9,7 +12,15 @@ from transnets.corpus.histories import Side
 from transnets.corpus.reviews import Reviews
 from transnets.kernels.documents import Documents
 from transnets.kernels.pool import Pool
-from transnets.models.layers import Dense, Dropout, FactorisationMachine, IdEmbedding, TextEncoder, no_dropout
+from transnets.models.layers import (
+    Dense,
+    Dropout,
+    FactorisationMachine,
+    IdEmbedding,
+    TextEncoder,
+    no_dropout,
+    tanh,
+)
 from transnets.models.model import Batch, Loss, Model
 
 
@@ -48,6 +59,17 @@ class TransNet(Model):
 
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
         return self.source_machine(self.features(self.guess(user_code, item_code), user, item, no_dropout))
+
+    def for_ranking(self, item_codes: Tensor) -> Tensor:
+        """The items' half of the first Transform layer's sums."""
+        return item_codes @ self.get_parameter("transform.0.weight")[self.settings.latent :]
+
+    def rate_for_one(self, user_code: Tensor, item_codes: Tensor, user: Tensor, items: Tensor) -> Tensor:
+        first, *others = cast(Iterable[Dense], self.transform)
+        z_l = tanh(item_codes + torch.addmm(first.bias, user_code, first.weight[: self.settings.latent]))
+        for layer in others:
+            z_l = layer(z_l)
+        return self.source_machine(self.features(z_l, user.expand(len(items)), items, no_dropout))
 
     def guess(self, user_code: Tensor, item_code: Tensor) -> Tensor:
         """z_L: the target network's encoding of the review that this user would write about this item."""

@@ -12,8 +12,6 @@ from transnets.kernels import bags
 from transnets.models.biases import Biases
 from transnets.models.effects import Effects
 
-# The outputs: what a review's words say about its own rating, its author's others, and its item's others.
-OWN, POOLED = slice(0, 1), slice(1, 3)
 # A history is pooled as if it had this many more reviews that say nothing, so a short one counts for less.
 AUTHOR_SHRINKAGE, ITEM_SHRINKAGE = 1.5, 3.0
 
@@ -73,18 +71,20 @@ def poolings(biases: Biases) -> tuple[Pooling, Pooling]:
 
 
 class WordLayer(NamedTuple):
+    """Its two outputs are what a review's words say about its author's other ratings, and its item's."""
+
     rarity: np.ndarray  # [words]
     weights: np.ndarray  # [outputs, words]
     centres: np.ndarray  # [outputs]: their means over the training reviews
     overlap: np.ndarray  # the pooled outputs' regression on 1, the user's bias and the item's bias
 
-    def read(self, texts: Texts, outputs: slice) -> np.ndarray:
+    def read(self, texts: Texts) -> np.ndarray:
         """float32 [outputs, texts]. A text with no known word says nothing: 0."""
         counts = Bags(texts, np.arange(len(texts)), self.rarity)
-        return (counts.times(self.weights[outputs]) - self.centres[outputs, None]) * (counts.scales > 0)
+        return (counts.times(self.weights) - self.centres[:, None]) * (counts.scales > 0)
 
     def effects(self, said: np.ndarray, biases: Biases) -> Effects:
-        """What the words add to `biases`, given the POOLED outputs for every review.
+        """What the words add to `biases`, given the outputs for every review.
 
         Whatever is linear in the biases is taken out, so that rescaling them cannot pass for reading.
         """

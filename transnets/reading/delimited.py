@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,7 +22,8 @@ def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) ->
     header = read_header(lines.name, sample, lines.settings, needs)
     body = islice(chain.from_iterable(map(io.StringIO, chain([sample], blocks))), header.lines, None)
     reader = cell_reader(body, header.separator, header.quoted)
-    pick = itemgetter(*(header.columns.index(column) for column in header.layout.columns.values()))
+    places = [header.columns.index(column) for column in header.layout.columns.values()]
+    pick: Any = itemgetter(*places) if len(places) > 1 else lambda row: [row[places[0]]]
     width, may_hold_bytes = len(header.columns), lines.settings.skip_bad_lines
     above = lines.first - 1 + header.lines  # the reader counts its lines from here
     done, block_end = 0, lines.last - above

@@ -103,9 +103,10 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
     known = max(KNOWN, key=fit)
     found = present(known)
     if missing := [f"--data.columns.{role}" for role in needs if role not in found]:
+        headed = f"head the file with {PLAIN.columns[needs[0]]}, or " if len(needs) == 1 else ""
         raise UnknownLayout(
             f"{name} is in no known layout; its columns are {_listed(header)}: "
-            f"name the right ones with {', '.join(missing)}"
+            f"{headed}name the right ones with {', '.join(missing)}"
         )
     for role, columns in found.items():
         if len(columns) > 1:

@@ -19,6 +19,14 @@ UNPACK_FIRST = {".tar", ".tgz", ".7z", ".rar"}
 SAVE_AS_CSV = {".xlsx", ".xls", ".ods", ".numbers"}
 
 
+def is_parquet(file: SourceFile) -> bool:
+    return bool(_suffixes(file) & PARQUET)
+
+
+def _suffixes(file: SourceFile) -> set[str]:
+    return set(PurePosixPath(file.url.lower()).suffixes[-2:])
+
+
 def read_records(
     file: SourceFile, settings: SourceSettings, needs: Sequence[str]
 ) -> Generator[Records, None, None]:
@@ -27,7 +35,7 @@ def read_records(
         yield from read_stored(file)
         return
     check_settings(settings)
-    suffixes = set(PurePosixPath(file.url.lower()).suffixes[-2:])
+    suffixes = _suffixes(file)
     if suffixes & UNPACK_FIRST:
         raise UserError(f"{file.url} is an archive: unpack it first")
     if PurePosixPath(file.url.lower()).suffix in SAVE_AS_CSV:
@@ -35,8 +43,8 @@ def read_records(
     filesystem, path = storage.locate(file.url)
     try:
         with filesystem.open(path, "rb", block_size=READ_AHEAD) as stored:
-            if suffixes & PARQUET:
-                yield from read_parquet(file.url, stored, settings, needs)
+            if is_parquet(file):
+                yield from read_parquet(file, stored, settings, needs)
                 return
             lines = Lines(file.url, stored, settings)
             blocks = dropwhile(str.isspace, lines)

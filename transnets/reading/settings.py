@@ -51,9 +51,6 @@ class SourceSettings:
     skip_bad_lines: bool = False
 
 
-REVIEWS_ONLY = {"source", "scale", "anonymous", "date_format", "skip_bad_lines"}  # not for a file of pairs
-
-
 def check_settings(settings: SourceSettings) -> None:
     """Refuse values that no file could be read with."""
     scale = settings.scale

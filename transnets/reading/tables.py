@@ -1,6 +1,7 @@
 """Sources that are tables already: Parquet files, and data frames from pandas, Polars or Arrow."""
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -25,6 +26,13 @@ class StoredFrame(SourceFile):
     parts: tuple[str, ...]  # from `write_part`
 
 
+@dataclass(frozen=True)
+class RowGroups(SourceFile):
+    """A stretch of a Parquet file."""
+
+    groups: tuple[int, ...]
+
+
 def write_part(url: str, table: pa.Table) -> int:
     """Returns the bytes stored."""
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -44,19 +52,36 @@ def read_stored(frame: StoredFrame) -> Iterator[Records]:
 
 
 def read_parquet(
-    name: str, stored: IO[bytes], settings: SourceSettings, needs: Sequence[str]
+    source: SourceFile, stored: IO[bytes], settings: SourceSettings, needs: Sequence[str]
 ) -> Iterator[Records]:
-    import pyarrow.parquet
-
-    size, done = stored.seek(0, 2), 0
-    try:
-        file = pyarrow.parquet.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
+    name, size, done = source.url, stored.seek(0, 2), 0
+    with _parquet(name, stored) as file:
         layout = find_layout(name, file.schema_arrow.names, settings, needs)
         rows = ROWS if "text" in needs else 64 * ROWS
-        for batch in file.iter_batches(rows, columns=sorted(set(layout.columns.values())), use_threads=False):
+        groups = source.groups if isinstance(source, RowGroups) else None
+        for batch in file.iter_batches(rows, groups, sorted(set(layout.columns.values())), use_threads=False):
             done += batch.num_rows
             columns = {role: _flat(name, column, batch[column]) for role, column in layout.columns.items()}
             yield Records(layout, pa.table(columns), position=size * done // file.metadata.num_rows)
+
+
+def split_parquet(source: SourceFile, rows: int) -> Iterator[RowGroups]:
+    """Stretches of whole row groups. Each but the last has at least so many rows."""
+    with storage.reading(source.url, ahead=False) as stored, _parquet(source.url, stored) as file:
+        sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    first = held = 0
+    for end, size in enumerate(sizes, 1):
+        if (held := held + size) >= rows or end == len(sizes):
+            yield RowGroups(source.url, source.size, source.stamp, tuple(range(first, end)))
+            first, held = end, 0
+
+
+@contextmanager
+def _parquet(name: str, stored: IO[bytes]) -> Iterator[Any]:
+    import pyarrow.parquet
+
+    try:
+        yield pyarrow.parquet.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{name} is cut short or not Parquet: {' '.join(str(error).split())}") from None
 

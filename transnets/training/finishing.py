@@ -15,12 +15,11 @@ from transnets.inference.quality import ranking_quality
 from transnets.inference.trained import Trained
 from transnets.models.biases import Biases, Shrinkage
 from transnets.models.layers import TextEncoder
-from transnets.models.reader import BLEND_ROWS
 from transnets.models.transnet import TransNet
-from transnets.models.words import POOLED
 from transnets.runs.folder import RunFolder
-from transnets.training.words import fit_words
+from transnets.training.words import fit_blend, fit_phrases, fit_words
 
+BLEND_ROWS = 20_000
 RANKED_ROWS, RANKED_PAIRS = 1000, 200_000_000  # the most that the report spends on ranking
 
 
@@ -37,7 +36,7 @@ class Finishing:
         self.said: np.ndarray | None = None
         if trained.settings.model.word_layer and self.reads_text:
             trained.words = fit_words(self.biases, len(corpus.vectors))
-            self.said = trained.words.read(reviews.texts, POOLED)
+            self.said = trained.words.read(reviews.texts)
         if isinstance(trained.model, TransNet):
             self._blend()
         self.scorer = trained.scorer(trained.histories(reviews, self.biases.rows), None)
@@ -67,8 +66,9 @@ class Finishing:
         if trained.settings.model.biases:  # the target network has learnt ratings less their mean
             trained.blend = (self.biases.mean, 1.0, 0.0)
         if trained.words:
+            trained.phrases = fit_phrases(self._reviews, self.biases.rows)
             reader = trained.reader("estimate ratings")
-            trained.blend = reader.blended(self._reviews.texts.take(rows), self._reviews.rating[rows]).blend
+            trained.blend = fit_blend(reader, self._reviews.texts.take(rows), self._reviews.rating[rows])
 
     def _calibrated(self, scorer: Scorer, said: np.ndarray | None) -> tuple[Scorer, Trust]:
         """`scorer` with both terms weighed on the validation split, and the word layer's trust."""
@@ -79,10 +79,11 @@ class Finishing:
         )
         network = scorer.network(*pairs, np.full(len(rows), -1)).numpy()
         terms = np.stack([network, words.predict(*pairs) if words else np.zeros(len(rows))])
-        trusts = weigh(terms, base.predict(*pairs), self._reviews.rating[rows], scorer.scale, EVIDENCE)
-        return replace(scorer, base=base.plus(words, *trusts[1]) if words else base, trust=trusts[0]), trusts[
-            1
-        ]
+        network_trust, words_trust = weigh(
+            terms, base.predict(*pairs), self._reviews.rating[rows], scorer.scale, EVIDENCE
+        )
+        base = base.plus(words, *words_trust) if words else base
+        return replace(scorer, base=base, trust=network_trust), words_trust
 
 
 def predict(scorer: Scorer, split: Split) -> np.ndarray:

@@ -30,7 +30,6 @@ FEWEST_ROWS = 2  # in each split; an interval needs two
 
 def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
     """Record a new run, with the data settings that its corpus really has."""
-    require_trainable(corpus)
     if not run.started():
         data = {f"data.{name}": value for name, value in corpus.manifest.settings.items()}
         run.start(override(settings, data), corpus, tune_shrinkage(corpus.reviews, corpus.scale))

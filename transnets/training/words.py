@@ -1,21 +1,26 @@
-"""Fit the word layer. It is linear, so least squares takes a dozen passes over the tokens."""
+"""Fit the word layer and the phrase layer. They are linear, so least squares takes a dozen passes."""
 
 from collections.abc import Callable
 
 import numpy as np
+from scipy.optimize import least_squares
 from scipy.sparse.linalg import LinearOperator, lsqr
 
+from transnets.corpus.reviews import Reviews, Texts
 from transnets.models.biases import Biases
+from transnets.models.phrases import PhraseLayer, phrases_of
+from transnets.models.reader import Reader
 from transnets.models.words import Bags, WordLayer, poolings, word_rarity
 from transnets.progress import Progress
 
 Map = Callable[[np.ndarray], np.ndarray]
 
 # Each weight's prior standard deviation, in units of the ratings' noise. It need not change with the corpus.
-OWN_PRIOR = 1.0
-POOLED_PRIORS = np.array([[0.33], [0.8]])  # for the author's output, and the item's
-OWN_PASSES, POOLED_PASSES = 25, 12
-OWN_ROWS = 400_000  # the most reviews that the output for a review's own rating learns from
+POOLED_PRIORS = np.array([[0.33], [0.8]])  # for the author's output, and the item's; a phrase's is 1
+PASSES = 12
+PHRASE_TOKENS = 12_000_000  # about the most that the phrase layer learns from
+SLOTS_A_TOKEN, MOST_SLOTS = 4, 2**20
+BLEND_SHRINKAGE = 10.0  # in reviews
 
 
 def fit_words(biases: Biases, words: int) -> WordLayer:
@@ -23,28 +28,39 @@ def fit_words(biases: Biases, words: int) -> WordLayer:
     texts, rows = biases.reviews.texts, biases.rows
     rarity = word_rarity(texts, rows, words)
     counts = Bags(texts, rows, rarity)
-    with Progress("word layer", OWN_PASSES + POOLED_PASSES, "passes") as progress:
-        sample = rows[:: -(-len(rows) // OWN_ROWS)]
-        own = _fit_own(Bags(texts, sample, rarity), biases.reviews.rating[sample], words, progress)
-        pooled, overlap = _fit_pooled(counts, biases, words, progress)
-    weights = np.concatenate([own, pooled]).astype(np.float32)
-    return WordLayer(rarity, weights, counts.times(weights).mean(axis=1), overlap)
+    weights, overlap = _fit_pooled(counts, biases, words)
+    return WordLayer(rarity, weights.astype(np.float32), counts.times(weights).mean(axis=1), overlap)
 
 
-def _fit_own(counts: Bags, ratings: np.ndarray, words: int, progress: Progress) -> np.ndarray:
-    return OWN_PRIOR * _ridge(
-        lambda weights: OWN_PRIOR * _centred(counts.times(weights))[0],
-        lambda errors: OWN_PRIOR * counts.transposed_times(_centred(errors[None])),
-        _centred(ratings),
-        (1, words),
-        OWN_PASSES,
-        progress,
+def fit_phrases(reviews: Reviews, rows: np.ndarray) -> PhraseLayer:
+    sample = rows[:: 1 + int(np.diff(reviews.texts.offsets)[rows].sum()) // PHRASE_TOKENS]
+    texts, every = reviews.texts.take(sample), np.arange(len(sample))
+    slots = min(SLOTS_A_TOKEN * len(texts.tokens) + 1, MOST_SLOTS)
+    phrases = phrases_of(texts, slots)
+    rarity = word_rarity(phrases, every, slots)
+    counts = Bags(phrases, every, rarity)
+    weights = _ridge(
+        "phrase layer",
+        lambda weights: _centred(counts.times(weights))[0],
+        lambda errors: counts.transposed_times(_centred(errors[None])),
+        _centred(reviews.rating[sample]),
+        (1, slots),
     )
+    return PhraseLayer(rarity, weights.astype(np.float32), counts.times(weights).mean(axis=1))
 
 
-def _fit_pooled(
-    counts: Bags, biases: Biases, words: int, progress: Progress
-) -> tuple[np.ndarray, np.ndarray]:
+def fit_blend(reader: Reader, texts: Texts, ratings: np.ndarray) -> tuple[float, ...]:
+    """The blend that fits these held-out reviews. If they are few, it stays near the reader's own."""
+    readings, start = reader.readings(texts), np.array(reader.blend)
+    stiffness = np.sqrt(BLEND_SHRINKAGE * (np.var(reader.bend(readings @ start) - ratings) or 1))
+
+    def errors(blend: np.ndarray) -> np.ndarray:
+        return np.append(reader.bend(readings @ blend) - ratings, stiffness * (blend - start)[1:])
+
+    return tuple(least_squares(errors, start, x_scale="jac").x.tolist())
+
+
+def _fit_pooled(counts: Bags, biases: Biases, words: int) -> tuple[np.ndarray, np.ndarray]:
     """Predict each rating's residual from its author's and its item's other reviews."""
     pools = poolings(biases)
     known = np.stack([np.ones(len(biases.rows)), *biases.parts_left_out])
@@ -67,28 +83,22 @@ def _fit_pooled(
 
     residuals = beyond_biases(biases.reviews.rating[biases.rows])
     weights = _ridge(
-        lambda weights: beyond_biases(pooled(weights)),
-        transposed,
-        residuals,
-        (2, words),
-        POOLED_PASSES,
-        progress,
+        "word layer", lambda weights: beyond_biases(pooled(weights)), transposed, residuals, (2, words)
     )
     return POOLED_PRIORS * weights, overlap(pooled(weights))
 
 
-def _ridge(
-    forward: Map, backward: Map, targets: np.ndarray, shape: tuple[int, int], passes: int, progress: Progress
-) -> np.ndarray:
+def _ridge(name: str, forward: Map, backward: Map, targets: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """The weights of this `shape` that minimise |forward(weights) − targets|² + |weights|²."""
+    with Progress(name, PASSES, "passes") as progress:
 
-    def one_pass(weights: np.ndarray) -> np.ndarray:
-        progress.advance(1)
-        return forward(weights.reshape(shape))
+        def one_pass(weights: np.ndarray) -> np.ndarray:
+            progress.advance(1)
+            return forward(weights.reshape(shape))
 
-    size = len(targets), shape[0] * shape[1]
-    matrix = LinearOperator(size, one_pass, lambda errors: backward(errors).ravel(), dtype=np.float64)
-    return lsqr(matrix, targets, damp=1, iter_lim=passes)[0].reshape(shape)
+        size = len(targets), shape[0] * shape[1]
+        matrix = LinearOperator(size, one_pass, lambda errors: backward(errors).ravel(), dtype=np.float64)
+        return lsqr(matrix, targets, damp=1, iter_lim=PASSES)[0].reshape(shape)
 
 
 def _centred(values: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""The `transnets` command. Each subcommand imports what it needs, so that help and refusals come at once."""
+"""The commands that make corpora and runs."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from transnets.errors import UserError, explained
+from transnets.errors import UserError
 
 
 def prepare(arguments: Sequence[str]) -> str:
@@ -74,61 +74,3 @@ def tune(arguments: Sequence[str]) -> str:
     from transnets.jobs import tune as job
 
     return "\n".join(f"\n{describe(url, result)}" for url, result in job.tune(settings, search).items())
-
-
-def predict(arguments: Sequence[str]) -> str:
-    """Predict ratings for a file of user_id, item_id pairs."""
-    from transnets.config import flatten, override
-    from transnets.flags import Parser
-    from transnets.reading.settings import REVIEWS_ONLY, SourceSettings
-
-    parser = Parser(prog="transnets predict", description=predict.__doc__)
-    parser.add_argument("run", help="A finished run's folder, local or s3://.")
-    parser.add_argument("pairs", help="A file with the columns user_id and item_id.")
-    parser.add_argument("--output", required=True, help="A new .csv or .parquet file.")
-    parser.add_argument(
-        "--view", choices=["all", "train"], default="all", help="The reviews that the model knows."
-    )
-    parser.add_argument("--overwrite", action="store_true", help="Replace the output file if it exists.")
-    parser.add_class_arguments(SourceSettings, "data", skip={*REVIEWS_ONLY})
-    flags = parser.parse_args(list(arguments))
-    reading = override(SourceSettings(), flatten(flags.data.as_dict()))
-
-    from transnets.inference.files import predict_file
-
-    return predict_file(flags.run, flags.pairs, flags.output, flags.view, flags.overwrite, reading)
-
-
-COMMANDS: dict[str, Callable[[Sequence[str]], str]] = {
-    "prepare": prepare,
-    "train": train,
-    "compare": compare,
-    "tune": tune,
-    "predict": predict,
-}
-
-
-def usage() -> str:
-    commands = (f"  {name:10}{command.__doc__}" for name, command in COMMANDS.items())
-    return "\n".join(["usage: transnets COMMAND [--help] ...", "", *commands])
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if name in ("-h", "--help"):
-        print(usage())
-        return 0
-    try:
-        if name not in COMMANDS:
-            raise UserError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
-        with explained():
-            print(COMMANDS[name](rest))
-    except UserError as error:
-        print("error:", *str(error).splitlines(), file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print(
-            "Interrupted. With the same --run.dir, a run goes on from its last checkpoint.", file=sys.stderr
-        )
-        return 130
-    return 0

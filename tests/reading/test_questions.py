@@ -2,10 +2,17 @@ import pyarrow as pa
 import pytest
 
 from transnets.errors import UserError
-from transnets.reading.pairs import PAIR_SCHEMA, frame_pairs, read_pairs
+from transnets.reading.layouts import PAIR
+from transnets.reading.questions import frame_pairs, read_questions
 from transnets.reading.settings import ColumnSettings, SourceSettings
+from transnets.reading.sources import list_files
 
 PAIRS = pa.table({"user_id": ["007", "", "007", "NA"], "item_id": ["7", "1e3", "7", ""]})
+PAIRS = PAIRS.cast(pa.schema(dict.fromkeys(PAIRS.column_names, pa.large_string())))
+
+
+def read_pairs(path, settings=None, needs=PAIR):
+    return pa.concat_tables(read_questions(list_files(path), settings or SourceSettings(), needs))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +36,7 @@ def test_frames_and_column_flags():
 
 
 def test_a_header_alone_is_no_pairs(write):
-    assert read_pairs(write("a.csv", "user_id,item_id\n")) == PAIR_SCHEMA.empty_table()
+    assert read_pairs(write("a.csv", "user_id,item_id\n")) == PAIRS[:0]
 
 
 def test_a_first_pair_is_never_taken_for_a_header(write):
@@ -40,3 +47,22 @@ def test_a_first_pair_is_never_taken_for_a_header(write):
 def test_a_broken_line_is_never_skipped(write):
     with pytest.raises(UserError, match=r"a.csv, line 3 has 1 cells, not 2$"):
         read_pairs(write("a.csv", "user_id,item_id\nu,i\nu\nu,j\n"), SourceSettings(skip_bad_lines=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'item_id\n007\n\n"a,b"\nx y\n',
+        '\ufeffMy list\r\nItem ID\r\n007\r\n"a,b"\r\nx y',
+        "n;asin\n1;007\n2;a,b\n3;x y",
+    ],
+)
+def test_a_list_of_ids_may_have_one_column(write, content):
+    assert read_pairs(write("a.csv", content), needs=["item"]).to_pydict() == {
+        "item_id": ["007", "a,b", "x y"]
+    }
+
+
+def test_a_list_without_a_header_is_told_what_to_add(write):
+    with pytest.raises(UserError, match="head the file with item_id"):
+        read_pairs(write("a.txt", "B001\nB002\n"), needs=["item"])

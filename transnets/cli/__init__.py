@@ -1,0 +1,55 @@
+"""The `transnets` command. Each subcommand imports what it needs, so that help and refusals come at once."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from transnets.cli import training, using
+from transnets.errors import UserError, explained
+
+COMMANDS: dict[str, Callable[[Sequence[str]], str | None]] = {
+    "prepare": training.prepare,
+    "train": training.train,
+    "compare": training.compare,
+    "tune": training.tune,
+    "predict": using.predict,
+    "recommend": using.recommend,
+    "explain": using.explain,
+    "estimate": using.estimate,
+    "evaluate": using.evaluate,
+    "score": using.score,
+}
+RESUMED = {"train", "compare", "tune"}
+
+
+def usage() -> str:
+    commands = (f"  {name:11}{command.__doc__}" for name, command in COMMANDS.items())
+    return "\n".join(["usage: transnets COMMAND [--help] ...", "", *commands])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        print(usage())
+        return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # reviews may be in a script that the locale lacks
+    try:
+        if name not in COMMANDS:
+            raise UserError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
+        with explained():
+            if summary := COMMANDS[name](rest):
+                print(summary)
+            sys.stdout.flush()
+    except UserError as error:
+        if isinstance(error.__cause__, BrokenPipeError):  # as from `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        print("error:", *str(error).splitlines(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        advice = " With the same --run.dir, a run goes on from its last checkpoint." * (name in RESUMED)
+        print(f"Interrupted.{advice}", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,141 @@
+"""The commands that use a finished run."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from transnets.errors import UserError
+
+if TYPE_CHECKING:
+    from transnets.flags import Parser
+    from transnets.inference.asking import Asking
+
+PAIRS = "A file, a folder or a glob, with the columns user_id and item_id."
+
+
+def predict(arguments: Sequence[str]) -> str | None:
+    """Predict ratings for a file of pairs, or for one pair."""
+    parser = _parser("predict", predict.__doc__)
+    _add_pairs(parser)
+    asking, flags = _parse(parser, arguments)
+    _require_one(flags, "pairs", "user item")
+    return asking.predict(asking.pairs(flags.pairs, flags.user, flags.item))
+
+
+def recommend(arguments: Sequence[str]) -> str | None:
+    """List users' best items, leaving out those that they have reviewed."""
+    parser = _parser("recommend", recommend.__doc__)
+    parser.add_argument("--user", action="append", help="A user's id. Repeat it for more.")
+    parser.add_argument("--users", help="A file with the column user_id.")
+    parser.add_argument("--item", action="append", help="A candidate's id. Repeat it for more.")
+    parser.add_argument("--candidates", help="A file with the column item_id. By default, all items.")
+    parser.add_argument("-k", "--k", type=int, default=10, help="Items for each user.")
+    asking, flags = _parse(parser, arguments)
+    _require_one(flags, "user", "users")
+    if flags.item and flags.candidates is not None:
+        raise UserError("give --item or --candidates, not both")
+    candidates = flags.item if flags.candidates is None else asking.distinct("item", flags.candidates)
+    return asking.recommend(flags.user or asking.distinct("user", flags.users), flags.k, candidates)
+
+
+def explain(arguments: Sequence[str]) -> str | None:
+    """Show the reviews of an item that are most like the one a user would write."""
+    parser = _parser("explain", explain.__doc__)
+    _add_pairs(parser)
+    parser.add_argument("--test", type=int, help="Explain so many test reviews, as in the paper's Table 3.")
+    parser.add_argument("-k", "--k", type=int, default=3, help="Reviews for each pair.")
+    asking, flags = _parse(parser, arguments)
+    _require_one(flags, "pairs", "user item", "test")
+    if flags.test is None:
+        return asking.explain(asking.pairs(flags.pairs, flags.user, flags.item), flags.k)
+    if flags.view == "all" or flags.reviews is not None:
+        raise UserError("--test uses the training split alone, so it takes neither --view all nor --reviews")
+    return asking.explain_test(flags.test, flags.k)
+
+
+def estimate(arguments: Sequence[str]) -> str | None:
+    """Estimate the rating that a review's words suggest."""
+    parser = _parser("estimate", estimate.__doc__, histories=False)
+    parser.add_argument("texts", nargs="?", help="A file, a folder or a glob, with the column text.")
+    parser.add_argument("--text", action="append", help="A review. Repeat it for more.")
+    asking, flags = _parse(parser, arguments)
+    _require_one(flags, "texts", "text")
+    return asking.estimate(flags.texts, flags.text)
+
+
+def evaluate(arguments: Sequence[str]) -> str:
+    """Measure a run's rankings and explanations on its test split, beside baselines."""
+    from transnets.flags import Parser
+
+    parser = Parser(prog="transnets evaluate", description=evaluate.__doc__)
+    parser.add_argument("run", help="A finished run's folder, local or s3://.")
+    parser.add_argument("--count", type=int, default=2000, help="The most test reviews to judge by.")
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+    flags = parser.parse_args(list(arguments))
+
+    import json
+
+    from transnets.evaluation.report import describe_quality
+    from transnets.inference import quality
+
+    figures = quality.evaluate(flags.run, flags.count)
+    return json.dumps(figures, indent=2) if flags.json else describe_quality(figures)
+
+
+def score(arguments: Sequence[str]) -> str:
+    """Predict on Ray, from any number of pairs to a folder of Parquet files."""
+    parser = _parser("score", score.__doc__, folder=True)
+    parser.add_argument("pairs", help=PAIRS)
+    asking, flags = _parse(parser, arguments)
+
+    from transnets.jobs import predict as job
+
+    return job.predict(asking, flags.pairs)
+
+
+def _parser(command: str, description: str | None, histories: bool = True, folder: bool = False) -> "Parser":
+    from transnets.flags import Parser
+    from transnets.reading.settings import SourceSettings
+
+    parser = Parser(prog=f"transnets {command}", usage="%(prog)s RUN [options]", description=description)
+    parser.add_argument("run", help="A finished run's folder, local or s3://.")
+    if folder:
+        parser.add_argument("--output", required=True, help="A new folder, local or s3://.")
+    else:
+        parser.add_argument(
+            "--output", help="A new .csv or .parquet file. By default, the answer is printed."
+        )
+    parser.add_argument("--overwrite", action="store_true", help="Replace an earlier output.")
+    unused: set[str | int] = {"source"}
+    if histories:
+        parser.add_argument("--view", choices=["all", "train"], help="The reviews known. By default, all.")
+        parser.add_argument("--reviews", help="A file of new reviews to take into account.")
+    else:
+        unused |= {"scale", "anonymous", "date_format", "skip_bad_lines"}
+    parser.add_class_arguments(SourceSettings, "data", skip=unused)
+    return parser
+
+
+def _add_pairs(parser: "Parser") -> None:
+    parser.add_argument("pairs", nargs="?", help=PAIRS)
+    parser.add_argument("--user", action="append", help="A user's id, in place of a file.")
+    parser.add_argument("--item", action="append", help="An item's id. Repeat it for more.")
+
+
+def _parse(parser: "Parser", arguments: Sequence[str]) -> tuple["Asking", Any]:
+    from transnets.config import flatten, override
+    from transnets.inference.asking import Asking
+    from transnets.reading.settings import SourceSettings
+
+    flags = parser.parse_args(list(arguments))
+    reading = override(SourceSettings(), flatten(flags.data.as_dict()))
+    view: Any = flags.get("view") or "all"
+    return Asking(flags.run, view, flags.get("reviews"), reading, flags.output, flags.overwrite), flags
+
+
+def _require_one(flags: Any, *ways: str) -> None:
+    """Each way of asking is the names of the flags that it takes. Exactly one must be used, and in full."""
+    given = {name for way in ways for name in way.split() if flags[name] is not None}
+    if not any(given == set(way.split()) for way in ways):
+        files = {"pairs": "a file of pairs", "texts": "a file of texts"}
+        names = (files.get(way) or " with ".join(f"--{name}" for name in way.split()) for way in ways)
+        raise UserError(f"give either {', or '.join(names)}")

@@ -1,0 +1,143 @@
+"""A command's questions to a model: read a batch at a time, answered, and written or printed."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transnets.errors import UserError, printable
+from transnets.inference.output import as_columns, as_explanations, check_output, write_tables
+from transnets.progress import Progress, say
+from transnets.reading.layouts import PAIR
+from transnets.reading.questions import read_questions
+from transnets.reading.settings import SourceSettings
+from transnets.reading.sources import list_files
+
+if TYPE_CHECKING:
+    from transnets.inference.knowledge import View
+    from transnets.inference.recommender import Recommender
+
+Tables = Iterable[pa.Table]
+Answer = Callable[["Recommender", pa.Table], pa.Table]
+
+ANSWER_ROWS = 8192  # of recommendations or explanations, held at once
+
+
+@dataclass(frozen=True)
+class Asking:
+    """Each question returns a line that says what was written to `output`, or else prints its answer."""
+
+    run: str
+    view: "View"
+    reviews: str | None
+    reading: SourceSettings
+    output: str | None
+    overwrite: bool
+
+    def model(self) -> "Recommender":
+        from transnets.inference.recommender import Recommender  # torch is slow to import
+
+        model = Recommender.open(self.run, self.view)
+        if self.reviews is None:
+            return model
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            model = model.with_reviews(self.reviews, self.reading)
+        assert model.added is not None
+        notes = "".join(f"; {warning.message}" for warning in caught)
+        say(f"Took {len(model.added):,} new reviews, {model.added['rating'].null_count:,} unrated{notes}")
+        return model
+
+    def pairs(self, source: str | None, users: Sequence[str], items: Sequence[str]) -> Tables:
+        """Those of a file, or else every one of `users` with every one of `items`."""
+        if source is not None:
+            return read_questions(list_files(source), self.reading, PAIR)
+        return [
+            pa.Table.from_pylist([{"user_id": user, "item_id": item} for user in users for item in items])
+        ]
+
+    def distinct(self, role: str, source: str) -> pa.Array:
+        """The users or the items of a file, each once."""
+        ids = pc.unique(pa.concat_tables(read_questions(list_files(source), self.reading, [role]))[0])
+        return ids.filter(pc.not_equal(ids, ""))
+
+    def predict(self, pairs: Tables) -> str | None:
+        return self._answer(pairs, lambda model, part: model.predict(part), "pairs", "predictions")
+
+    def recommend(self, users: Sequence[str], k: int, candidates: Sequence[str] | None) -> str | None:
+        def answer(model: "Recommender", part: pa.Table) -> pa.Table:
+            return model.recommend(part, k, candidates)
+
+        return self._answer(_slices([pa.table({"user_id": users})], k), answer, "users", "recommendations")
+
+    def explain(self, pairs: Tables, k: int) -> str | None:
+        def answer(model: "Recommender", part: pa.Table) -> pa.Table:
+            return model.explain(part, k=k)
+
+        return self._answer(_slices(pairs, k), answer, "pairs", "explanations", as_explanations)
+
+    def explain_test(self, count: int, k: int) -> str | None:
+        """The paper's Table 3: each test review beside the training reviews that are most like it."""
+        model = replace(self, view="train").model()
+
+        def answer(model: "Recommender", part: pa.Table) -> pa.Table:
+            shown = model.explain(part, k=k).to_pandas()
+            real = part.rename_columns({"rating": "real_rating", "text": "real_text"}).to_pandas()
+            return pa.Table.from_pandas(shown.merge(real), preserve_index=False).replace_schema_metadata()
+
+        pairs = _slices([model.test_reviews(count)], k)
+        return self._answer(pairs, answer, "pairs", "explanations", as_explanations, model)
+
+    def estimate(self, source: str | None, texts: Sequence[str]) -> str | None:
+        def answer(model: "Recommender", part: pa.Table) -> pa.Table:
+            estimates = pa.array(model.estimate(part), from_pandas=True)
+            return pa.table({"estimate": estimates, "text": part["text"].cast(pa.large_string())})
+
+        if source is None:
+            return self._answer([pa.table({"text": texts})], answer, "texts", "estimates")
+        return self._answer(
+            read_questions(list_files(source), self.reading, ["text"]), answer, "texts", "estimates"
+        )
+
+    def _answer(
+        self,
+        questions: Tables,
+        answer: Answer,
+        unit: str,
+        noun: str,
+        layout: Callable[[Tables], Iterator[str]] = as_columns,
+        model: "Recommender | None" = None,
+    ) -> str | None:
+        if self.output is not None:
+            check_output(self.output, self.overwrite)
+        parts = iter(questions)
+        parts = chain([next(parts)], parts)  # a file in the wrong layout is refused before the model loads
+        loaded = model or self.model()
+        if self.output is None:
+            for line in layout(answer(loaded, part) for part in parts):
+                print(line)
+            return None
+
+        def answers() -> Iterator[pa.Table]:
+            with Progress("answering", None, unit) as progress:
+                for part in parts:
+                    yield answer(loaded, part)
+                    progress.advance(len(part))
+
+        return written(*write_tables(answers(), self.output), noun, self.output)
+
+
+def written(rows: int, cold: int, noun: str, url: str) -> str:
+    unknown = f"; {cold:,} have an unknown user or item" if cold else ""
+    return f"Wrote {rows:,} {noun} to {printable(url)}{unknown}."
+
+
+def _slices(tables: Tables, k: int) -> Iterator[pa.Table]:
+    """Batches whose answers, at `k` rows for each, stay small."""
+    if k < 1:
+        raise UserError(f"--k must be at least 1, not {k}")
+    rows = max(ANSWER_ROWS // k, 1)
+    return (table[start : start + rows] for table in tables for start in range(0, len(table) or 1, rows))
