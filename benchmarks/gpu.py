@@ -22,8 +22,8 @@ from transnets.config import Settings, override, resolve
 from transnets.corpus.histories import Histories
 from transnets.corpus.reviews import Split
 from transnets.kernels.pool import Pool
-from transnets.models.catalogue import build_model
 from transnets.models.model import Batch
+from transnets.models.registry import build_model
 from transnets.training.batches import batches
 from transnets.training.captured import WARM_UP_STEPS
 from transnets.training.team import Team

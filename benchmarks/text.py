@@ -2,7 +2,8 @@
 
 python -m benchmarks.text SOURCE FOLDER [--splits 1 2 3 4 5] [--parts gain items users]
 
-FOLDER keeps each split's figures, so a second call only does what is missing.
+FOLDER keeps each split's figures, so a second call only does what is missing. Other reviews, or changed
+code, need a new one.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from transnets.corpus.build import build_corpus
 from transnets.corpus.store import Corpus
 from transnets.corpus.wording import Wording
 from transnets.evaluation.metrics import paired
+from transnets.evaluation.trust import Trust
 from transnets.inference.quality import evaluate
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
@@ -52,9 +54,9 @@ def train(reviews: pd.DataFrame, seed: int, folder: Path) -> tuple[str, str]:
     return fit(corpus, "transnet", seed, folder), fit(corpus, "bias", seed, folder)
 
 
-def fit(corpus: Corpus, name: str, seed: int, folder: Path) -> str:
+def fit(corpus: Corpus, name: str, seed: int, folder: Path, recipe: str = "default") -> str:
     run = RunFolder(str(folder / name))
-    stages.start(run, resolve(override(Settings(seed=seed), {"model.name": name})), corpus)
+    stages.start(run, resolve(override(Settings(seed=seed), {"model.name": name, "recipe": recipe})), corpus)
     stages.learn(run, corpus, torch.device("cpu"))
     stages.finish(run, corpus)
     return run.url
@@ -77,7 +79,6 @@ def gain(reviews: pd.DataFrame, seed: int, scratch: Path) -> tuple[pd.DataFrame,
         "no word layer": replace(whole, base=plain.known.scorer.base),
         "no convolutions": replace(whole, trust=whole.trust._replace(weight=0.0)),
     }
-    variants["neither term"] = replace(variants["no convolutions"], base=plain.known.scorer.base)
     for name, scorer in variants.items():
         model.known = replace(model.known, scorer=scorer)
         table[name] = errors(model, test)
@@ -102,7 +103,9 @@ def hidden(side: str) -> Callable[[pd.DataFrame, int, Path], tuple[pd.DataFrame,
                 "words": model.with_reviews(words),
                 "words shuffled": model.with_reviews(shuffled(words, seed)),
             }
-            tables.append(test[PAIR].assign(**{name: errors(each, test) for name, each in models.items()}))
+            table = test[PAIR].assign(**{name: errors(each, test) for name, each in models.items()})
+            models["words"].known.scorer.trust = Trust(0.0)
+            tables.append(table.assign(**{"no convolutions": errors(models["words"], test)}))
         return pd.concat(tables), {}
 
     return measure
@@ -142,12 +145,18 @@ def show_gain(tables: list[pd.DataFrame], figures: list[dict[str, Any]]) -> None
 
 
 def show_recovery(tables: list[pd.DataFrame]) -> None:
-    """The share of the ratings' gain, with a 95% interval from resampling the reviews."""
+    """The share of the ratings' gain, with a 95% interval from resampling the reviews.
+
+    The words' gain counts from the better of the two models that have not seen the hidden reviews.
+    """
     rows = pd.concat(tables).groupby(PAIR).mean()
-    ratings = (rows["biases"] - rows["biases with ratings"]).to_numpy()
-    print(f"biases: MSE {rows['biases'].mean():.4f}, and {ratings.mean():.4f} lower with the ratings")
-    for name in ("words", "words shuffled"):
-        words, dice = (rows["default"] - rows[name]).to_numpy(), np.random.default_rng(0)
+    ratings, before = (
+        (rows["biases"] - rows["biases with ratings"]).to_numpy(),
+        rows[["biases", "default"]].mean(),
+    )
+    print(f"MSE before: {before.round(4).to_dict()}; the ratings gain the biases {ratings.mean():.4f}")
+    for name in ("words", "no convolutions", "words shuffled"):
+        words, dice = (rows[before.idxmin()] - rows[name]).to_numpy(), np.random.default_rng(0)
         draws = (dice.integers(len(rows), size=len(rows)) for _ in range(1000))
         low, high = np.quantile([words[draw].sum() / ratings[draw].sum() for draw in draws], [0.025, 0.975])
         print(

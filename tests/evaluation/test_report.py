@@ -9,7 +9,7 @@ from tests.toy import corpus_of, noise_reviews, pairs_of, train_here
 from transnets.corpus.reviews import Split
 from transnets.evaluation.metrics import paired
 from transnets.evaluation.report import describe, verdict
-from transnets.models.catalogue import MODELS
+from transnets.models.registry import MODELS
 
 
 def test_paired_differences_agree_with_scipy():

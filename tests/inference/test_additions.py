@@ -7,6 +7,8 @@ import pytest
 import transnets
 from tests.toy import few_reviews, pairs_of, train_here
 from transnets.corpus.reviews import Split
+from transnets.errors import UserError
+from transnets.evaluation.trust import Trust
 
 REVIEWS = pd.DataFrame(few_reviews())
 BUSY = REVIEWS["item_id"].mode()[0]
@@ -82,14 +84,59 @@ def test_reviews_add_up_the_last_of_a_pair_stays_and_unusable_rows_are_counted(m
         UserWarning, match="of 3 new reviews, 2 were dropped: 1 for empty id, 1 for rating off"
     ):
         grown = model.with_reviews(tmp_path / "a.csv")
-    grown = grown.with_reviews(frame(("c", "new", 3, "other"), ("a", "new", 4, "second"))).with_reviews(
-        frame()
-    )
+    with pytest.warns(UserWarning, match="1 for repeat"):
+        grown = grown.with_reviews(frame(("c", "new", 3, "other"), ("a", "new", 4, "second")))
+    grown = grown.with_reviews(frame())
     shown = grown.explain("x", "new").to_pydict()
     assert sorted(zip(shown["author"], shown["rating"], shown["text"], strict=True)) == [
         ("a", 4, "second"),
         ("c", 3, "other"),
     ]
+
+
+def test_an_item_known_by_ratings_alone_is_not_taken_for_one_with_no_review(model):
+    grown = model.with_reviews(frame(*[(f"guest-{n}", "new", 4, "") for n in range(5)]))
+    top = grown.recommend("diner-1", candidates=["new", "unknown"]).to_pandas().set_index("item_id")
+    trusting = grown.predict("diner-1", ["new", "unknown"])["prediction"].to_numpy()
+    np.testing.assert_allclose(top["prediction"][["new", "unknown"]], trusting, atol=1e-4)
+    grown.known.scorer.trust = Trust(0.0)
+    gaps = np.abs(grown.predict("diner-1", ["new", "unknown"])["prediction"].to_numpy() - trusting)
+    assert gaps[0] < 1e-6 < 0.01 < gaps[1]
+
+
+def test_copies_and_reviews_that_say_nothing_are_dropped_and_counted(model):
+    user, _, _, text = REVIEWS.iloc[0]
+    reviews = frame(
+        ("a", "red", "1", "An awful meal."),
+        ("a", "blue", "1", "an  AWFUL meal."),
+        ("b", "blue", "N/A", "An awful meal."),
+        (user, "blue", "5", text.upper()),
+        ("c", "blue", None, "非常好吃"),
+        ("d", "blue", "1 star", "A superb meal."),
+        ("a", "green", "2", ""),
+        ("a", "pink", "2", ""),
+    )
+    with pytest.warns(
+        UserWarning, match="4 were dropped: 1 for no rating, 1 for no rating and no known word, 2 for copy"
+    ):
+        added = model.with_reviews(reviews).added
+    assert added["item_id"].to_pylist() == ["red", "blue", "green", "pink"]
+    assert added["rating"].to_pylist() == [1, None, 2, 2]
+
+
+def test_a_known_review_keeps_the_rating_or_the_text_that_its_replacement_lacks(model):
+    (first, second) = REVIEWS[:2].to_dict("records")
+    reviews = pd.DataFrame(
+        [first | {"rating": None, "text": "A poor meal."}, second | {"rating": 1, "text": ""}]
+    )
+    added = model.with_reviews(reviews).added.drop("time").to_pylist()
+    assert added == [first | {"text": "A poor meal."}, second | {"rating": 1}]
+
+
+@pytest.mark.parametrize("name", ["stars", "Score", "overall"])
+def test_ratings_under_another_name_do_not_pass_for_no_ratings(model, name):
+    with pytest.raises(UserError, match=f"may have its ratings in '{name}'"):
+        model.with_reviews(frame(("a", "b", 1, "Fine.")).rename(columns={"rating": name}))
 
 
 @pytest.mark.parametrize("name", ["transnet-ext", "mf", "deepconn"])

@@ -37,6 +37,7 @@ def test_each_library_gets_its_own_kind_of_table(model):
     assert model.predict(frame).equals(arrow.to_pandas().set_axis(["b", "a"]))
     assert model.predict("nobody", BUSY) == (pytest.approx(arrow["prediction"][1].as_py(), abs=1e-5), True)
     assert isinstance(model.recommend(frame), pd.DataFrame)
+    assert model.recommend(pa.record_batch({"User ID": ["diner-1"]})) == model.recommend("diner-1")
     assert isinstance(model.explain(pl.DataFrame(columns)), pl.DataFrame)
 
 
@@ -48,7 +49,7 @@ def test_each_library_gets_its_own_kind_of_table(model):
         (lambda model: model.recommend("diner-1", k=0), "k must be"),
         (lambda model: model.explain("diner-1", BUSY, k=1.5), "k must be"),
         (lambda model: model.recommend(None), "not NoneType"),
-        (lambda model: model.estimate(pd.DataFrame({"body": ["fine"]})), "no column text"),
+        (lambda model: model.estimate(pd.DataFrame({"body": ["fine"]})), "needs the column text"),
     ],
 )
 def test_wrong_arguments_are_named(model, call, message):
@@ -158,14 +159,15 @@ def test_ratings_are_estimated_from_words(model):
     held_out = model.test_reviews()
     assert np.mean((model.estimate(held_out) - held_out["rating"].to_numpy()) ** 2) < 0.1
     assert model.estimate("An AWFUL meal. It was raining.") < 2.5 < 4 < model.estimate("A superb meal.") <= 5
-    assert np.isnan(model.estimate(["", None])).all()
+    assert np.isnan(model.estimate(["", None, "非常好吃", "<br>", "\ud83d"])).all()
+    assert model.estimate("A superb meal. \ud83d") > 4
 
 
 def test_a_model_without_a_target_network_says_what_it_cannot_do(corpus, tmp_path):
     train_here(tmp_path, corpus, {"model.name": "bias"})
     model = transnets.load(tmp_path)
     assert len(model.recommend("diner-1")) == 10
-    unrated = pa.table({"user_id": ["a"], "item_id": ["b"], "text": ["fine"]})
+    unrated = pa.table({"user_id": ["a"], "item_id": ["b"], "text": ["a good meal"]})
     for call in (
         lambda: model.explain("a", BUSY),
         lambda: model.estimate("a"),

@@ -77,7 +77,7 @@ def test_new_reviews_are_taken_and_counted(ask, tmp_path):
 
 
 def test_reviews_stay_text_in_a_terminal_and_in_a_spreadsheet(ask, tmp_path):
-    texts = {"=cmd|x!A1": '=HYPERLINK("x")', "-x7_Q": "\x1b[2Jgone\nfor good\u202e", "@SUM(1)": "- a list"}
+    texts = {"=cmd|x!A1": '=HYPERLINK("x") meal', "-x7_Q": "\x1b[2Jgone\nfor good\u202e", "@SUM(1)": "- a list"}
     reviews = [{"user_id": user, "item_id": "cafe", "text": text} for user, text in texts.items()]
     arguments = "--user", "+1", "--item", "cafe", "--reviews", write_reviews(tmp_path / "new.jsonl", reviews)
     lines = ask("explain", *arguments).out.splitlines()
@@ -86,7 +86,7 @@ def test_reviews_stay_text_in_a_terminal_and_in_a_spreadsheet(ask, tmp_path):
     ask("explain", *arguments, "--output", "out.csv")
     with open("out.csv", newline="", encoding="utf-8") as file:
         assert {(row["user_id"], row["author"], row["text"]) for row in csv.DictReader(file)} == {
-            ("+1", "'=cmd|x!A1", '\'=HYPERLINK("x")'),
+            ("+1", "'=cmd|x!A1", '\'=HYPERLINK("x") meal'),
             ("+1", "-x7_Q", texts["-x7_Q"]),
             ("+1", "'@SUM(1)", "'- a list"),
         }

@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import transnets
+from benchmarks.text import hidden
 from transnets.evaluation.report import describe_quality
 from transnets.inference.quality import evaluate
 
@@ -33,3 +35,19 @@ def test_explanation_figures_are_those_of_the_reviews_shown(trusting, quality):
     assert f"{gap:.4f}" in describe_quality(quality)
     for measure in ("cosine", "rouge_1"):
         assert all(0.2 < each["mean"] < 1 for each in quality["explanations"]["measures"][measure].values())
+
+
+def test_explanations_are_more_like_the_real_review_than_a_random_one(quality):
+    for measure in ("cosine", "rouge_1"):
+        figures = quality["explanations"]["measures"][measure]
+        assert figures["model"]["mean"] > figures["random"]["mean"]
+
+
+def test_the_words_of_hidden_items_recover_their_ratings_gain_and_shuffled_words_do_not(tmp_path):
+    dice, said = np.random.default_rng(0), ["awful", "poor", "fair", "good", "superb"]
+    reviews = pd.DataFrame({"user_id": np.arange(1600), "item_id": np.arange(1600) % 80}).astype(str)
+    reviews["rating"] = 1 + np.arange(1600) % 4 + dice.integers(2, size=1600)
+    reviews["text"] = [f"it was {said[stars - 1]}" for stars in reviews["rating"]]
+    errors = hidden("item_id")(reviews, 0, tmp_path)[0].mean(numeric_only=True)
+    shares = (errors["biases"] - errors) / (errors["biases"] - errors["biases with ratings"])
+    assert shares["words shuffled"] < 0.2 < 0.9 < shares["words"] < 1.1

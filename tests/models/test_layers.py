@@ -5,8 +5,8 @@ import torch
 
 from tests.toy import settings_with
 from transnets.kernels.pool import Pool
-from transnets.models.catalogue import build_model
 from transnets.models.layers import FactorisationMachine
+from transnets.models.registry import build_model
 
 
 def test_the_factorisation_machine_sums_over_pairs():

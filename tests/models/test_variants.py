@@ -10,8 +10,8 @@ from tests.toy import CPU, corpus_of, noise_reviews, settings_with, started, tra
 from transnets.corpus.reviews import Split
 from transnets.errors import UserError
 from transnets.models.biases import Shrinkage
-from transnets.models.catalogue import MODELS
 from transnets.models.layers import no_dropout
+from transnets.models.registry import MODELS
 from transnets.training import stages
 from transnets.training.learner import Learner
 from transnets.training.update import LOSSES

@@ -12,7 +12,7 @@ from transnets.kernels.bags import likeness
 from transnets.models.biases import Biases, Shrinkage
 from transnets.models.phrases import phrases_of
 from transnets.models.words import Bags, word_rarity
-from transnets.training.words import fit_phrases, fit_words
+from transnets.training.linear import fit_phrases, fit_words
 
 WORDS = 6
 

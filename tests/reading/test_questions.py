@@ -3,7 +3,7 @@ import pytest
 
 from transnets.errors import UserError
 from transnets.reading.layouts import PAIR
-from transnets.reading.questions import frame_pairs, read_questions
+from transnets.reading.questions import frame_questions, read_questions
 from transnets.reading.settings import ColumnSettings, SourceSettings
 from transnets.reading.sources import list_files
 
@@ -30,9 +30,10 @@ def test_every_pair_is_kept_in_order_and_as_typed(name, content, write):
     assert read_pairs(write(name, content)) == PAIRS
 
 
-def test_frames_and_column_flags():
+def test_frames_and_column_flags(write):
     settings = SourceSettings(columns=ColumnSettings("who", "what", text="absent"))
-    assert frame_pairs(PAIRS.rename_columns(["who", "what"]).to_pandas(), settings) == PAIRS
+    assert read_pairs(write("a.csv", "what,who\n7,007\n"), settings) == PAIRS[:1]
+    assert frame_questions(PAIRS.rename_columns(["User ID", "item id"]).to_pandas(), PAIR) == PAIRS
 
 
 def test_a_header_alone_is_no_pairs(write):

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from transnets.flags import Parser
     from transnets.inference.asking import Asking
 
-PAIRS = "A file, a folder or a glob, with the columns user_id and item_id."
+PAIRS_HELP = "A file, a folder or a glob, with the columns user_id and item_id."
 
 
 def predict(arguments: Sequence[str]) -> str | None:
@@ -63,28 +63,32 @@ def estimate(arguments: Sequence[str]) -> str | None:
 
 
 def evaluate(arguments: Sequence[str]) -> str:
-    """Measure a run's rankings and explanations on its test split, beside baselines."""
+    """Measure a run's rankings and explanations on held-out reviews, beside baselines."""
     from transnets.flags import Parser
 
     parser = Parser(prog="transnets evaluate", description=evaluate.__doc__)
     parser.add_argument("run", help="A finished run's folder, local or s3://.")
-    parser.add_argument("--count", type=int, default=2000, help="The most test reviews to judge by.")
+    parser.add_argument("--count", type=int, default=2000, help="The most reviews to judge by.")
+    parser.add_argument(
+        "--split", choices=["test", "validation"], default="test", help="The reviews to judge by."
+    )
     parser.add_argument("--json", action="store_true", help="Print JSON.")
     flags = parser.parse_args(list(arguments))
 
     import json
 
+    from transnets.corpus.reviews import Split
     from transnets.evaluation.report import describe_quality
     from transnets.inference import quality
 
-    figures = quality.evaluate(flags.run, flags.count)
+    figures = quality.evaluate(flags.run, flags.count, Split[flags.split.upper()])
     return json.dumps(figures, indent=2) if flags.json else describe_quality(figures)
 
 
 def score(arguments: Sequence[str]) -> str:
     """Predict on Ray, from any number of pairs to a folder of Parquet files."""
     parser = _parser("score", score.__doc__, folder=True)
-    parser.add_argument("pairs", help=PAIRS)
+    parser.add_argument("pairs", help=PAIRS_HELP)
     asking, flags = _parse(parser, arguments)
 
     from transnets.jobs import predict as job
@@ -116,7 +120,7 @@ def _parser(command: str, description: str | None, histories: bool = True, folde
 
 
 def _add_pairs(parser: "Parser") -> None:
-    parser.add_argument("pairs", nargs="?", help=PAIRS)
+    parser.add_argument("pairs", nargs="?", help=PAIRS_HELP)
     parser.add_argument("--user", action="append", help="A user's id, in place of a file.")
     parser.add_argument("--item", action="append", help="An item's id. Repeat it for more.")
 

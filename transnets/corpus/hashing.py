@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _FNV_BASIS = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
@@ -19,6 +20,12 @@ def hash_strings(
     hashes = np.full(len(strings), seed, np.uint64)
     _hash_into(hashes, *string_bytes(strings), ord(" ") + 1 if skip_spaces else 0)
     return hashes
+
+
+def hash_wording(texts: pa.ChunkedArray, seed: int | np.ndarray = 0) -> np.ndarray:
+    """Texts that differ only in letter case and white space get one hash."""
+    plain = pc.replace_substring_regex(pc.utf8_lower(texts), r"[^\x00-\x7f\P{Z}]", "")
+    return hash_strings(plain, seed, skip_spaces=True)
 
 
 def string_bytes(strings: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

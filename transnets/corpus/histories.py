@@ -14,6 +14,7 @@ from transnets.kernels.documents import Documents, Shelf, shared
 from transnets.kernels.join import join
 
 Side = Literal["user", "item"]
+SIDES: tuple[Side, Side] = ("user", "item")
 Join = Callable[[Shelf, Tensor, Tensor, Tensor, int], Documents]
 Listing = tuple[np.ndarray, np.ndarray, np.ndarray]  # a Shelf's starts and members, and each row's other side
 
@@ -74,14 +75,14 @@ class Histories:
         return Documents(*(upload(tensor, self.device) for tensor in documents))
 
     def counts(self, side: Side, owners: np.ndarray) -> np.ndarray:
-        """How many reviews each owner has. An unknown one, -1, has none."""
+        """How many reviews each owner has. An unknown one, -1 or past the last, has none."""
         starts = self._groups[side][0]
-        return np.where(owners < 0, 0, starts[owners + 1] - starts[owners])
+        return starts.take(owners + 1, mode="clip") - starts.take(owners, mode="clip")
 
     def members(self, side: Side, owner: int) -> np.ndarray:
         """The rows of one owner's reviews."""
         starts, members = self._groups[side]
-        return members[starts[owner] : starts[owner + 1]] if owner >= 0 else members[:0]
+        return members[starts[owner] : starts[owner + 1]] if 0 <= owner < len(starts) - 1 else members[:0]
 
     def own_review(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The row of each user's review of the item beside it, or -1."""
@@ -161,7 +162,7 @@ def _find(users: np.ndarray, items: np.ndarray, by_user: Listing, by_item: Listi
     found = np.full(len(users), -1, np.int64)
     for pair in range(len(users)):
         user, item = users[pair], items[pair]
-        if user >= 0 and item >= 0:
+        if 0 <= user < len(by_user[0]) - 1 and 0 <= item < len(by_item[0]) - 1:
             count = by_user[0][user + 1] - by_user[0][user]
             if count <= SHORT_HISTORY or count <= by_item[0][item + 1] - by_item[0][item]:
                 found[pair] = _search(by_user, user, item)

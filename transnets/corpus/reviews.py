@@ -29,6 +29,10 @@ class Texts:
     def __getitem__(self, index: int) -> np.ndarray:
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
+    def understood(self) -> np.ndarray:
+        """Whether each text has a word of the vocabulary."""
+        return np.diff(np.append(0, np.cumsum(self.tokens != UNKNOWN))[self.offsets]) > 0
+
     def take(self, rows: np.ndarray) -> "Texts":
         every = pa.LargeListArray.from_arrays(self.offsets, self.tokens)
         taken = every.take(rows)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transnets.config import DataSettings
-from transnets.corpus.hashing import hash_strings
+from transnets.corpus.hashing import hash_strings, hash_wording
 from transnets.corpus.reviews import NO_TIME
 from transnets.corpus.staging import UserRange
 
@@ -38,8 +38,7 @@ def distinct_rows(users: UserRange) -> Iterator[tuple[pa.Table, Counter[str]]]:
     Of a user's rows about one item, and then of those with one text, the earliest stays. Hashes break ties.
     """
     table = users.read()
-    plain = pc.replace_substring_regex(pc.utf8_lower(table["text"]), r"[^\x00-\x7f\P{Z}]", "")
-    table = table.append_column("text_hash", pa.array(hash_strings(plain, skip_spaces=True)))
+    table = table.append_column("text_hash", pa.array(hash_wording(table["text"])))
     # Chained the other way round from the split's hash, or the winners of ties would all land in training.
     pairs = hash_strings(table["user_id"], hash_strings(table["item_id"]))
     table = table.append_column("pair_hash", pa.array(pairs))

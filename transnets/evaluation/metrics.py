@@ -21,7 +21,7 @@ def errors(predictions: np.ndarray, ratings: np.ndarray) -> dict[str, float]:
 
 
 def paired(ours: np.ndarray, theirs: np.ndarray, comparisons: int = 1) -> dict[str, Any]:
-    """One model's MSE less another's, from their squared errors as [rows] or [seeds, rows].
+    """One model's mean less another's, from a value such as the squared error, as [rows] or [seeds, rows].
 
     With one seed this is Student's paired t-test. With several, each model's variance over seeds is added,
     with Welch and Satterthwaite's degrees of freedom. Bonferroni's rule corrects for the `comparisons`.

@@ -6,11 +6,11 @@ from transnets.config import show
 
 BASELINES = {"other_words": "wrong words", "biases": "tuned biases", "mean": "global mean"}
 QUALITIES = {
-    "ranking": "Ranking: the top {k} of {items:,} items, for {rows:,} test reviews that liked their item",
-    "explanations": "Explanations: the review shown first, against each of {rows:,} test reviews",
+    "ranking": "Ranking: the top {k} of {items:,} items, for {rows:,} {split} reviews that liked their item",
+    "explanations": "Explanations: the review shown first, against each of {rows:,} {split} reviews",
 }
 UNMEASURED = {
-    "ranking": "too few test reviews liked their item",
+    "ranking": "too few reviews liked their item",
     "explanations": "the model has no target network, or too few items have two reviews",
 }
 MEASURES = {
@@ -74,7 +74,7 @@ def describe_quality(quality: dict[str, Any]) -> str:
         if not (figures := quality[kind]):
             lines += [f"{kind.capitalize()}: not measured, as {UNMEASURED[kind]}.", ""]
             continue
-        lines.append(title.format_map(figures))
+        lines.append(title.format(split=quality["split"], **figures))
         for measure, methods in figures["measures"].items():
             for method, each in methods.items():
                 label = MEASURES[measure] if method == "model" else ""

@@ -10,10 +10,9 @@ from torch import Tensor
 from transnets.corpus.histories import Histories, Side
 from transnets.evaluation.trust import Trust
 from transnets.models.effects import Effects
-from transnets.models.model import Model
+from transnets.models.model import ENCODED_TOKENS, Model
 
-DOCUMENT_TOKENS = 4_000_000  # the most tokens encoded in one call
-PAIRS = 8192  # rated in one call
+RATED_PAIRS = 8192  # in one call
 
 
 class Encoded(NamedTuple):
@@ -34,6 +33,8 @@ class Scorer:
     seed: int
     trust: Trust = field(default_factory=Trust)
     encoded: dict[Side, Encoded] = field(default_factory=dict)
+    # Owners known by ratings alone. The network would take them for owners with no review, so it has no say.
+    silent: dict[Side, np.ndarray] = field(default_factory=dict)
 
     def predict(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
         """`users` and `items` are int32, with -1 for the unknown.
@@ -42,12 +43,15 @@ class Scorer:
         """
         own = self.histories.own_review(users, items) if own is None else own
         network = self.network(users, items, own).cpu().numpy() if self.trust.weight else np.zeros(len(users))
-        return self.combine(self.base.predict(users, items, own) if self.base else 0, network).clip(
-            *self.scale
-        )
+        base = self.base.predict(users, items, own) if self.base else 0
+        return (base + self.trusted(network, users, items)).clip(*self.scale)
 
-    def combine(self, base: np.ndarray | float, network: np.ndarray) -> np.ndarray:
-        return base + self.trust.weight * (network - self.trust.centre)
+    def trusted(self, network: np.ndarray, users: np.ndarray | int, items: np.ndarray) -> np.ndarray:
+        """The network's term in a prediction."""
+        term = self.trust.of(network)
+        if self.silent:
+            term[np.isin(users, self.silent["user"]) | np.isin(items, self.silent["item"])] = 0
+        return term
 
     @torch.no_grad()
     def network(self, users: np.ndarray, items: np.ndarray, own: np.ndarray) -> Tensor:
@@ -58,8 +62,8 @@ class Scorer:
             return output
         user_codes, item_codes = self.codes("user", users, own), self.codes("item", items, own)
         user_ids, item_ids = torch.tensor(users, device=device), torch.tensor(items, device=device)
-        for start in range(0, len(users), PAIRS):
-            part = slice(start, start + PAIRS)
+        for start in range(0, len(users), RATED_PAIRS):
+            part = slice(start, start + RATED_PAIRS)
             output[part] = self.model.rate(user_codes[part], item_codes[part], user_ids[part], item_ids[part])
         return output
 
@@ -92,6 +96,6 @@ class Scorer:
     def _encode_each(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Tensor:
         distinct, without = torch.from_numpy(owners), torch.from_numpy(own)
         keys = distinct ^ int(np.random.default_rng([self.seed, side == "item"]).integers(2**31))
-        count = DOCUMENT_TOKENS // self.histories.limit
+        count = ENCODED_TOKENS // self.histories.limit
         parts = zip(distinct.split(count), without.split(count), keys.split(count), strict=True)
         return torch.cat([self.model.encode(side, self.histories.documents(side, *part)) for part in parts])

@@ -9,10 +9,12 @@ EVIDENCE = 2.0  # standard errors from zero, for the convolutions' term to stay 
 
 
 class Trust(NamedTuple):
-    """A term enters a prediction as `weight × (term − centre)`."""
-
     weight: float = 1.0
     centre: float = 0.0
+
+    def of(self, term: np.ndarray) -> np.ndarray:
+        """What `term` adds to a prediction."""
+        return self.weight * (term - self.centre)
 
 
 def weigh(

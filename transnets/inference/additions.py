@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from transnets.corpus.histories import Histories, Side
+from transnets.corpus.histories import SIDES, Histories, Side
 from transnets.corpus.reviews import NO_TIME, Reviews, Split, Texts
 from transnets.corpus.tokens import encode
 from transnets.evaluation.scorer import Encoded
@@ -47,17 +47,14 @@ class Amended(Histories):
 
 
 def with_additions(known: Knowledge, table: pa.Table) -> Knowledge:
-    """`known`, a view as it was opened, and the reviews in `table`, which has REVIEW_SCHEMA.
+    """`known`, a view as it was opened, and the reviews that `intake.select` chose for it.
 
-    Of the reviews of one pair the last stays, and replaces the corpus's. One without a rating counts in the
-    biases with the rating that its words suggest.
+    A review of a known pair replaces the corpus's. One without a rating counts in the biases with the rating
+    that its words suggest.
     """
     trained, histories = known.saved.trained, known.scorer.histories
     users, items = known.users.including(table["user_id"]), known.items.including(table["item_id"])
     user, item = users.numbers(table["user_id"]), items.numbers(table["item_id"])
-    times = table["time"].fill_null(NO_TIME).to_numpy()
-    last = _last_of_each_pair(user, item, times)
-    table, user, item = table.take(last), user[last], item[last]
     wording, given = table["text"].combine_chunks(), table["rating"].to_numpy()
     texts, ratings = encode(wording, trained.vocabulary), given.copy()
     if trained.settings.model.biases and len(unrated := np.flatnonzero(np.isnan(given))):
@@ -68,15 +65,13 @@ def with_additions(known: Knowledge, table: pa.Table) -> Knowledge:
         np.append(old.user, user),
         np.append(old.item, item),
         np.append(old.rating, ratings),
-        np.append(old.time, times[last]),
+        np.append(old.time, table["time"].fill_null(NO_TIME).to_numpy()),
         np.append(old.split, np.full(len(user), Split.TRAIN, np.uint8)),
         old.texts,
         len(users),
         len(items),
     )
-    replaced = histories.own_review(
-        np.where(user < old.users, user, -1), np.where(item < old.items, item, -1)
-    )
+    replaced = histories.own_review(user, item)
     rows = np.append(histories.rows[~np.isin(histories.rows, replaced)], count + np.arange(len(user)))
 
     base, said = None, known.saved.said()
@@ -104,13 +99,12 @@ def with_additions(known: Knowledge, table: pa.Table) -> Knowledge:
         both = pa.concat_arrays([known.texts(rows[~new]), wording.take(rows[new] - count)])
         return both.take(np.argsort(np.argsort(new, kind="stable")))
 
-    scorer = replace(known.scorer, histories=amended, base=base, encoded=encoded)
+    worded = np.diff(texts.offsets) > 0
+    silent: dict[Side, np.ndarray] = {
+        side: np.setdiff1d(owners[histories.counts(side, owners) == 0], owners[worded])
+        for side, owners in zip(SIDES, (user, item), strict=True)
+        if base and not worded.all()
+    }
+    scorer = replace(known.scorer, histories=amended, base=base, encoded=encoded, silent=silent)
     ratings_of, textless = np.append(old.rating, given).take, count + np.flatnonzero(pc.equal(wording, ""))
     return Knowledge(known.saved, scorer, users, items, codes, ratings_of, tokens_of, texts_of, textless)
-
-
-def _last_of_each_pair(users: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Their places, in order. The last is the latest, or else the one given last."""
-    backwards = np.argsort(times, kind="stable")[::-1]
-    pairs = users.astype(np.int64) << 32 | items
-    return np.sort(backwards[np.unique(pairs[backwards], return_index=True)[1]])

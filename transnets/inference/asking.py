@@ -16,6 +16,7 @@ from transnets.reading.layouts import PAIR
 from transnets.reading.questions import read_questions
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import list_files
+from transnets.reading.tables import column_of
 
 if TYPE_CHECKING:
     from transnets.inference.knowledge import View
@@ -46,7 +47,6 @@ class Asking:
             return model
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             model = model.with_reviews(self.reviews, self.reading)
-        assert model.added is not None
         notes = "".join(f"; {warning.message}" for warning in caught)
         say(f"Took {len(model.added):,} new reviews, {model.added['rating'].null_count:,} unrated{notes}")
         return model
@@ -55,9 +55,7 @@ class Asking:
         """Those of a file, or else every one of `users` with every one of `items`."""
         if source is not None:
             return read_questions(list_files(source), self.reading, PAIR)
-        return [
-            pa.Table.from_pylist([{"user_id": user, "item_id": item} for user in users for item in items])
-        ]
+        return [_typed(user_id=[user for user in users for _ in items], item_id=[*items] * len(users))]
 
     def distinct(self, role: str, source: str) -> pa.Array:
         """The users or the items of a file, each once."""
@@ -71,7 +69,7 @@ class Asking:
         def answer(model: "Recommender", part: pa.Table) -> pa.Table:
             return model.recommend(part, k, candidates)
 
-        return self._answer(_slices([pa.table({"user_id": users})], k), answer, "users", "recommendations")
+        return self._answer(_slices([_typed(user_id=users)], k), answer, "users", "recommendations")
 
     def explain(self, pairs: Tables, k: int) -> str | None:
         def answer(model: "Recommender", part: pa.Table) -> pa.Table:
@@ -97,7 +95,7 @@ class Asking:
             return pa.table({"estimate": estimates, "text": part["text"].cast(pa.large_string())})
 
         if source is None:
-            return self._answer([pa.table({"text": texts})], answer, "texts", "estimates")
+            return self._answer([_typed(text=texts)], answer, "texts", "estimates")
         return self._answer(
             read_questions(list_files(source), self.reading, ["text"]), answer, "texts", "estimates"
         )
@@ -133,6 +131,10 @@ class Asking:
 def written(rows: int, cold: int, noun: str, url: str) -> str:
     unknown = f"; {cold:,} have an unknown user or item" if cold else ""
     return f"Wrote {rows:,} {noun} to {printable(url)}{unknown}."
+
+
+def _typed(**columns: Sequence[str]) -> pa.Table:
+    return pa.table({name: column_of(values, name) for name, values in columns.items()})
 
 
 def _slices(tables: Tables, k: int) -> Iterator[pa.Table]:

@@ -26,7 +26,12 @@ class Nearest(NamedTuple):
 
 @torch.no_grad()
 def nearest_reviews(
-    known: Knowledge, users: np.ndarray, items: np.ndarray, k: int, wording: bool = True
+    known: Knowledge,
+    users: np.ndarray,
+    items: np.ndarray,
+    k: int,
+    encoding: bool = True,
+    wording: bool = True,
 ) -> Nearest:
     """Among each item's reviews by other users, those whose Γ_T is nearest to the pair's z_L.
 
@@ -47,7 +52,7 @@ def nearest_reviews(
 
     for pair, (user, item) in enumerate(zip(users.tolist(), items.tolist(), strict=True)):
         rows = others("item", item, pair)
-        distances = _distances(known.codes(rows), guesses[pair])
+        distances = _distances(known.codes(rows), guesses[pair]) * np.float32(encoding)
         best = smallest(distances, max(k, SHORTLIST))
         rows, distances = rows[best], distances[best]
         if wording and trained.words:

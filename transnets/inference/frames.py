@@ -6,7 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from transnets.errors import UserError
+from transnets.reading.layouts import PLAIN
+from transnets.reading.lines import UNDECODED
+from transnets.reading.questions import frame_questions
 from transnets.reading.tables import column_of
 from transnets.reading.values import as_text
 
@@ -15,19 +17,13 @@ def is_single(value: Any) -> bool:
     return isinstance(value, str | Integral)
 
 
-def strings(values: Any, name: str) -> pa.Array:
-    """Ids or texts under the rules of a file, from one value, a list, an array or a data frame's column.
-
-    From a data frame, the column `name` is taken.
-    """
+def strings(values: Any, role: str) -> pa.Array:
+    """Ids or texts under the rules of a file, from one value, a list, an array, a column or a data frame."""
     if is_single(values):
-        return pa.array([str(values).strip()], pa.large_string())
-    labels = getattr(values, "column_names" if isinstance(values, pa.Table) else "columns", None)
-    if labels is not None:
-        if name not in list(labels):
-            raise UserError(f"the data frame has no column {name}; give the column itself")
-        values = values[name]
-    return as_text(pa.table([column_of(values, name)], [name])[name]).combine_chunks()
+        return pa.array([UNDECODED.sub("\ufffd", str(values)).strip()], pa.large_string())
+    if hasattr(values, "columns"):
+        return frame_questions(values, [role])[0].combine_chunks()
+    return as_text(pa.table([column_of(values, PLAIN.columns[role])], [role])[role]).combine_chunks()
 
 
 def like(given: Any, table: pa.Table, aligned: bool = False) -> Any:

@@ -47,7 +47,7 @@ def _writer(file: IO[bytes], schema: pa.Schema, as_csv: bool) -> Any:
 
 def _without_formulas(table: pa.Table) -> pa.Table:
     for index, name in enumerate(table.column_names):
-        if pa.types.is_large_string(table[name].type):
+        if table[name].type in (pa.string(), pa.large_string()):
             pattern = ID_FORMULA if name in ID_COLUMNS else TEXT_FORMULA
             if pc.any(pc.match_substring_regex(table[name], pattern)).as_py():
                 table = table.set_column(

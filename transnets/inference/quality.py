@@ -31,6 +31,7 @@ def evaluate(run: str, count: int, split: Split = Split.TEST) -> dict[str, Any]:
     biases = Biases(histories.reviews, histories.rows, trained.shrinkage)
     explains = isinstance(trained.model, TransNet)
     return {
+        "split": split.name.lower(),
         "ranking": ranking_quality(known.scorer, biases, trained.spread, count, split),
         "explanations": explanation_quality(known, count, split) if explains else None,
     }
@@ -71,7 +72,7 @@ def ranking_quality(
     )
 
 
-def explanation_quality(known: Knowledge, count: int, split: Split = Split.TEST) -> dict[str, Any] | None:
+def explanation_quality(known: Knowledge, count: int, split: Split) -> dict[str, Any] | None:
     """How like the user's real review the first explanation is. None if too few items offer a choice."""
     scorer, random = known.scorer, np.random.default_rng(0)
     histories, reviews = scorer.histories, scorer.histories.reviews
@@ -80,9 +81,10 @@ def explanation_quality(known: Knowledge, count: int, split: Split = Split.TEST)
     if len(rows) < 2:
         return None
     users, items = reviews.user[rows], reviews.item[rows]
-    chosen = np.empty((4, len(rows)), int)
+    chosen = np.empty((5, len(rows)), int)
     chosen[0] = nearest_reviews(known, users, items, 1).rows
     chosen[3] = nearest_reviews(known, users, items, 1, wording=False).rows
+    chosen[4] = nearest_reviews(known, users, items, 1, encoding=False).rows
     for index, (item, prediction) in enumerate(
         zip(items.tolist(), scorer.predict(users, items), strict=True)
     ):
@@ -97,7 +99,9 @@ def explanation_quality(known: Knowledge, count: int, split: Split = Split.TEST)
         "cosine": np.stack([_cosines(real * idf, each * idf) for each in shown]),
         "rouge_1": np.stack([_overlaps(real, each) for each in shown]),
     }
-    return {"rows": len(rows)} | _beside(measures, ("random", "nearest_rating", "encoding_alone"))
+    return {"rows": len(rows)} | _beside(
+        measures, ("random", "nearest_rating", "encoding_alone", "wording_alone")
+    )
 
 
 def _beside(measures: dict[str, np.ndarray], baselines: tuple[str, ...]) -> dict[str, Any]:

@@ -39,7 +39,8 @@ class Catalogue:
         scorer, scores = self._scorer, self._fixed + self._level(user)
         if scorer.trust.weight and len(self.items):
             code = scorer.codes("user", np.array([user], np.int32))
-            scores = scorer.combine(scores, scorer.model.rate_items(code, self._codes, user, self.items))
+            network = scorer.model.rate_items(code, self._codes, user, self.items)
+            scores += scorer.trusted(network, user, self.items)
         scores[self._reviewed(user)] = -np.inf
         return scores
 

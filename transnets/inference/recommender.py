@@ -1,9 +1,6 @@
 """The trained model as users call it: with their own ids, and without Ray."""
 
-import os
 import warnings
-from collections import Counter
-from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -18,14 +15,15 @@ from transnets.errors import UserError, explained
 from transnets.inference.additions import with_additions
 from transnets.inference.explaining import nearest_reviews
 from transnets.inference.frames import is_single, like, strings
+from transnets.inference.intake import read_new, select
 from transnets.inference.knowledge import Knowledge, View, open_view
 from transnets.inference.ranking import Catalogue, Ranked
-from transnets.reading.questions import frame_pairs
-from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
+from transnets.reading.layouts import PAIR
+from transnets.reading.questions import frame_questions
+from transnets.reading.reviews import REVIEW_SCHEMA
 from transnets.reading.settings import SourceSettings
-from transnets.reading.sources import list_files
 
-PAIRS = 2**16  # scored at once, so that memory does not grow with their number
+SCORED = 2**16  # pairs at once, so that memory does not grow with their number
 TEXTS = 2**14  # tokenised at once
 
 
@@ -38,7 +36,7 @@ class Recommender:
     """A finished run. A table comes back in the library that the arguments came from, or else in Arrow."""
 
     def __init__(self, view: Knowledge, added: pa.Table | None = None) -> None:
-        self._view, self.added = view, added
+        self._view, self.added = view, added or REVIEW_SCHEMA.empty_table()
         self.known = with_additions(view, added) if added else view
 
     @classmethod
@@ -53,8 +51,8 @@ class Recommender:
         """
         user_ids, item_ids = _pairs(pairs, items)
         predictions, cold = np.empty(len(user_ids), np.float32), np.empty(len(user_ids), bool)
-        for start in range(0, len(user_ids), PAIRS):
-            part = slice(start, start + PAIRS)
+        for start in range(0, len(user_ids), SCORED):
+            part = slice(start, start + SCORED)
             numbers = self._numbers(user_ids[part], item_ids[part])
             predictions[part], cold[part] = self.known.scorer.predict(*numbers), self.known.cold(*numbers)
         if is_single(pairs) and is_single(items):
@@ -68,11 +66,11 @@ class Recommender:
         They come from `candidates`, or else from every item that has a review.
         """
         _require_count("k", k)
-        known, user_ids = self.known, strings(users, "user_id")
+        known, user_ids = self.known, strings(users, "user")
         if candidates is None:
             catalogue, item_ids = self._catalogue, self._catalogue_ids
         else:
-            item_ids = pc.unique(strings(candidates, "item_id"))
+            item_ids = pc.unique(strings(candidates, "item"))
             catalogue = Catalogue(known.scorer, self._spread, known.items.numbers(item_ids))
         numbers = known.users.numbers(user_ids)
         lists = [catalogue.top(user, k) for user in numbers.tolist()]
@@ -116,36 +114,25 @@ class Recommender:
         reader, estimates = trained.reader("estimate a rating from words"), np.empty(len(wording), np.float32)
         for start in range(0, len(wording), TEXTS):
             tokens = encode(wording[start : start + TEXTS], trained.vocabulary)
-            estimates[start : start + TEXTS] = reader.estimate(tokens)
-        estimates[pc.equal(wording, "").to_numpy(zero_copy_only=False)] = np.nan
+            estimates[start : start + TEXTS] = np.where(tokens.understood(), reader.estimate(tokens), np.nan)
         return float(estimates[0]) if is_single(texts) else estimates
 
     def with_reviews(self, reviews: Any, reading: SourceSettings | None = None) -> "Recommender":
         """A model that also knows these reviews: a table, or a path. This one stays as it is.
 
-        They may bring new users and items, and may lack a rating or a text. A warning counts unusable rows.
+        They may bring new users and items, and a rating or a text may be empty. A warning counts the dropped.
         """
-        trained, reading = self.known.saved.trained, reading or SourceSettings()
-        anonymous = [*reading.anonymous, *trained.settings.data.anonymous]
-        low, high = trained.corpus.scale
-        scale = reading.scale or ([low, high] if low < high else None)
-        reading = replace(reading, scale=scale, anonymous=anonymous)
         with explained():
-            if isinstance(reviews, str | os.PathLike):
-                files = list_files(os.fspath(reviews))
-                batches = [
-                    each for file in files for each in read_reviews(file, reading, require_rating=False)
-                ]
-            else:
-                batches = list(frame_reviews(reviews, reading, require_rating=False))
-        if dropped := sum((Counter(batch.dropped) for batch in batches), Counter()):
+            table, dropped = read_new(self._view, reviews, reading or SourceSettings())
+            total = len(table) + dropped.total()
+            table, passed_over = select(self._view, pa.concat_tables([self.added, table]))
+            model = Recommender(self._view, table)
+        if dropped := dropped + passed_over:
             reasons = ", ".join(f"{count:,} for {reason}" for reason, count in dropped.items())
-            total = sum(batch.rows for batch in batches)
             warnings.warn(
                 f"of {total:,} new reviews, {dropped.total():,} were dropped: {reasons}", stacklevel=2
             )
-        earlier = self.added or REVIEW_SCHEMA.empty_table()
-        return Recommender(self._view, pa.concat_tables([earlier, *(batch.table for batch in batches)]))
+        return model
 
     def test_reviews(self, count: int | None = None) -> pa.Table:
         """The run's test reviews, or `count` of them at random. Only the view `train` does not know them."""
@@ -178,9 +165,9 @@ class Recommender:
 def _pairs(pairs: Any, items: Any) -> tuple[pa.Array, pa.Array]:
     """Two columns of ids, from a table or from users and items. A single id goes with all the others."""
     if items is None:
-        user_ids, item_ids = (column.combine_chunks() for column in frame_pairs(pairs).columns)
+        user_ids, item_ids = (column.combine_chunks() for column in frame_questions(pairs, PAIR).columns)
         return user_ids, item_ids
-    user_ids, item_ids = strings(pairs, "user_id"), strings(items, "item_id")
+    user_ids, item_ids = strings(pairs, "user"), strings(items, "item")
     if is_single(pairs) and not is_single(items):
         return pa.repeat(user_ids[0], len(item_ids)), item_ids
     if is_single(items) and not is_single(pairs):

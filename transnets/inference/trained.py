@@ -16,11 +16,11 @@ from transnets.evaluation.scorer import Scorer
 from transnets.evaluation.trust import Trust
 from transnets.kernels.pool import Pool
 from transnets.models.biases import Biases, Shrinkage
-from transnets.models.catalogue import build_model
 from transnets.models.effects import Effects
 from transnets.models.model import Model
 from transnets.models.phrases import PhraseLayer
 from transnets.models.reader import Reader
+from transnets.models.registry import build_model
 from transnets.models.transnet import TransNet
 from transnets.models.words import WordLayer
 from transnets.tensors import load_tensors

@@ -18,7 +18,7 @@ from transnets.jobs.job import Job
 from transnets.jobs.placement import side_by_side
 from transnets.jobs.places import locate
 from transnets.jobs.session import capacity
-from transnets.models.catalogue import find_model
+from transnets.models.registry import find_model
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training import stages

@@ -8,7 +8,7 @@ from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.jobs.job import Job
 from transnets.jobs.places import with_places
-from transnets.models.catalogue import find_model
+from transnets.models.registry import find_model
 from transnets.progress import say
 from transnets.reading.sources import list_files
 from transnets.runs.folder import RunFolder

@@ -11,7 +11,7 @@ from transnets.experiments.winner import conclude, winner
 from transnets.jobs.experiment import fit_among_others
 from transnets.jobs.job import Job
 from transnets.jobs.places import locate
-from transnets.models.catalogue import find_model
+from transnets.models.registry import find_model
 from transnets.progress import say
 from transnets.training import stages
 

@@ -14,6 +14,7 @@ from transnets.models.layers import Dropout
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # predicted and real ratings, to their loss summed over the batch
 
+ENCODED_TOKENS = 4_000_000  # the most in one call
 RATED_ITEMS = 2048  # at once, so that they stay in the cache
 
 

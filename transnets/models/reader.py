@@ -10,10 +10,10 @@ from torch import Tensor
 from transnets.corpus.reviews import Texts
 from transnets.kernels.documents import Shelf, shared
 from transnets.kernels.join import join
+from transnets.models.model import ENCODED_TOKENS
 from transnets.models.phrases import PhraseLayer
 from transnets.models.transnet import TransNet
 
-TOKENS = 4_000_000  # the most encoded in one call
 CODE_UNIT = 2**15 - 1  # an encoding lies between -1 and 1, and is kept as an int16
 
 
@@ -55,5 +55,5 @@ class Reader:
     def _encode(self, texts: Texts) -> Iterator[Tensor]:
         places, limit = torch.arange(len(texts) + 1), self.model.settings.document_tokens
         shelf = Shelf(shared(texts.tokens), shared(texts.offsets), places, places[:-1].int())
-        for rows in shelf.members.split(TOKENS // limit):
+        for rows in shelf.members.split(ENCODED_TOKENS // limit):
             yield self.model.target_encoder(join(shelf, rows, torch.full((len(rows),), -1), rows, limit))

@@ -102,12 +102,20 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
 
     known = max(KNOWN, key=fit)
     found = present(known)
+    unrated = needs == NEW_REVIEW and "rating" not in found.keys() | flags.keys()
+    optional = ", and --data.columns.rating if it has ratings" * unrated
     if missing := [f"--data.columns.{role}" for role in needs if role not in found]:
         headed = f"head the file with {PLAIN.columns[needs[0]]}, or " if len(needs) == 1 else ""
         raise UnknownLayout(
             f"{name} is in no known layout; its columns are {_listed(header)}: "
-            f"{headed}name the right ones with {', '.join(missing)}"
+            f"{headed}name the right ones with {', '.join(missing)}{optional}"
         )
+    if unrated:  # ratings under another name must not pass for no ratings
+        for column in (column for layout in KNOWN for column in matches(layout.columns["rating"])):
+            raise UserError(
+                f"{name} may have its ratings in {column!r}: say so with --data.columns.rating, "
+                "or rename the column; an empty name reads no ratings"
+            )
     for role, columns in found.items():
         if len(columns) > 1:
             raise UserError(

@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from transnets.reading.layouts import PAIR, PLAIN, Records
+from transnets.errors import UserError
+from transnets.reading.layouts import PLAIN, Records, UnknownLayout
 from transnets.reading.records import read_records
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import SourceFile
@@ -25,9 +26,13 @@ def read_questions(
     return _tables((part for file in files for part in read_records(file, strict, needs)), needs)
 
 
-def frame_pairs(frame: Any, settings: SourceSettings | None = None) -> pa.Table:
-    """The pairs in a pandas, Polars or Arrow table, under the same rules as a file's."""
-    return pa.concat_tables(_tables(read_frame(frame, settings or SourceSettings(), PAIR), PAIR))
+def frame_questions(frame: Any, needs: Sequence[str]) -> pa.Table:
+    """The same from a pandas, Polars or Arrow table."""
+    try:
+        return pa.concat_tables(_tables(read_frame(frame, SourceSettings(), needs), needs))
+    except UnknownLayout:
+        names = " and ".join(PLAIN.columns[role] for role in needs)
+        raise UserError(f"the data frame needs the column{'s' * (len(needs) > 1)} {names}") from None
 
 
 def _tables(records: Iterable[Records], needs: Sequence[str]) -> Iterator[pa.Table]:

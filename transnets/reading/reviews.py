@@ -29,6 +29,7 @@ REVIEW_SCHEMA = pa.schema(
         "time": pa.int64(),  # seconds since 1970, or null
     }
 )
+UNRATED = ("", "-", "na", "n/a", "nan", "none", "null")
 BATCH_BYTES = 32 << 20
 WIDEST_SCALE = (-1e6, 1e6)  # beyond it a number is no rating, and its square would swamp every loss
 
@@ -136,9 +137,10 @@ def _usable(
 ) -> tuple[pa.Table, dict[str, int]]:
     user, item, text = (as_text(raw[role]) for role in NEW_REVIEW)
     absent = pa.chunked_array([pa.nulls(raw.num_rows, pa.float64())])
-    rating = as_numbers(raw["rating"] if "rating" in layout.columns else absent).cast(
-        pa.float32(), safe=False
-    )
+    stated = raw["rating"] if "rating" in layout.columns else absent
+    rating = as_numbers(stated).cast(pa.float32(), safe=False)
+    # Where a rating may be left out, one that cannot be read must not pass for that.
+    needed = require_rating or pc.invert(pc.is_in(pc.utf8_lower(as_text(stated)), pa.array(UNRATED)))
     low, high = (pa.scalar(end, pa.float32()) for end in _scale(layout, settings) or WIDEST_SCALE)
     faults = {  # a row is counted under the first that it has
         "empty id": pc.or_(pc.equal(user, ""), pc.equal(item, "")),
@@ -147,7 +149,7 @@ def _usable(
         ),
         "anonymous author": pc.is_in(user, pa.array([*layout.anonymous, *settings.anonymous], pa.string())),
         "no text": pc.and_(pc.equal(text, ""), pc.or_(rating.is_null(), require_rating)),
-        "no rating": pc.and_(rating.is_null(), require_rating),
+        "no rating": pc.and_(rating.is_null(), needed),
         "rating off the scale": pc.or_(pc.less(rating, low), pc.greater(rating, high)).fill_null(False),
     }
     keep, dropped = np.ones(raw.num_rows, bool), {}

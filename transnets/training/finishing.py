@@ -17,7 +17,7 @@ from transnets.models.biases import Biases, Shrinkage
 from transnets.models.layers import TextEncoder
 from transnets.models.transnet import TransNet
 from transnets.runs.folder import RunFolder
-from transnets.training.words import fit_blend, fit_phrases, fit_words
+from transnets.training.linear import fit_blend, fit_phrases, fit_words
 
 BLEND_ROWS = 20_000
 RANKED_ROWS, RANKED_PAIRS = 1000, 200_000_000  # the most that the report spends on ranking
@@ -44,12 +44,11 @@ class Finishing:
             self.scorer, trained.words_trust = self._calibrated(self.scorer, self.said)
             trained.network_trust = self.scorer.trust
 
-    def figures(self) -> dict[str, Any]:
-        """The report's errors on the validation and the test split."""
+    def figures(self, predictions: np.ndarray) -> dict[str, Any]:
+        """The errors on the validation and the test split. `predictions` are for the latter."""
         validation = assess(
             self.scorer, self.biases, Split.VALIDATION, predict(self.scorer, Split.VALIDATION)
         )
-        self.test_predictions = predictions = predict(self.scorer, Split.TEST)
         test = assess(self.scorer, self.biases, Split.TEST, predictions)
         if self.reads_text and test["baselines"]["biases"]["interval"][1] < 0:
             control = replace(self.scorer, histories=OtherWords(self.scorer.histories))

@@ -14,8 +14,8 @@ from transnets.evaluation.scorer import Scorer
 from transnets.evaluation.trust import weigh
 from transnets.kernels.pool import Pool
 from transnets.models.biases import Biases, Shrinkage
-from transnets.models.catalogue import build_model
 from transnets.models.model import Batch
+from transnets.models.registry import build_model
 from transnets.training.batches import batches
 from transnets.training.order import Order, training_order
 from transnets.training.team import Team
@@ -77,7 +77,7 @@ class Learner:
                 self._reviews.user[self._validation], self._reviews.item[self._validation]
             )
             (scorer.trust,) = weigh(network[None], base, self._reviews.rating[self._validation], scorer.scale)
-        return self._error(scorer.combine(base, network).clip(*scorer.scale))
+        return self._error((base + scorer.trust.of(network)).clip(*scorer.scale))
 
     def baselines(self) -> dict[str, float]:
         """The validation MSE of the mean and of the biases."""

@@ -1,6 +1,7 @@
 """The three stages of a run. Only the middle one runs on every worker, and none needs Ray."""
 
 from contextlib import closing
+from dataclasses import replace
 from io import BytesIO
 from typing import Any
 
@@ -13,11 +14,12 @@ from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus, save_array
 from transnets.errors import UserError
 from transnets.evaluation.report import verdict
-from transnets.inference.saved import SavedModel, save_model
+from transnets.inference.knowledge import open_view
+from transnets.inference.saved import save_model
 from transnets.kernels.pool import Pool
-from transnets.models.biases import Biases, Shrinkage, tune_shrinkage
-from transnets.models.catalogue import build_model, find_model
+from transnets.models.biases import Shrinkage, tune_shrinkage
 from transnets.models.ratings import Constant
+from transnets.models.registry import build_model, find_model
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
 from transnets.training.finishing import Finishing, predict
@@ -67,9 +69,10 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     settings, state = run.settings(), Checkpoints(run.url).latest()
     assert state is not None
     finishing = Finishing(run, corpus, Checkpoints(run.url).file(state.best_step, "weights"))
-    figures, trained = finishing.figures(), finishing.trained
+    trained, predictions = finishing.trained, predict(finishing.scorer, Split.TEST)
+    figures = finishing.figures(predictions)
     save_model(run, trained, finishing.said)
-    save_array(f"{run.url}/test_predictions.npy", finishing.test_predictions)
+    save_array(f"{run.url}/test_predictions.npy", predictions)
 
     report = {
         "model": settings.model.name,
@@ -101,9 +104,6 @@ def predict_test_split(run: RunFolder, corpus: Corpus, with_test_reviews: bool =
     """
     if not with_test_reviews:
         return np.load(BytesIO(storage.read_bytes(f"{run.url}/test_predictions.npy")))
-    saved, reviews = SavedModel(run.url), corpus.reviews
-    base = saved.trained.base(
-        Biases(reviews, reviews.rows(Split.TRAIN), saved.trained.shrinkage), saved.said()
-    )
-    histories = saved.trained.histories(reviews, reviews.rows(Split.TRAIN, Split.TEST))
-    return predict(saved.trained.scorer(histories, base), Split.TEST)
+    known = open_view(run.url, "train")
+    histories = known.saved.trained.histories(corpus.reviews, corpus.reviews.rows(Split.TRAIN, Split.TEST))
+    return predict(replace(known.scorer, histories=histories), Split.TEST)

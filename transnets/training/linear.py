@@ -1,4 +1,4 @@
-"""Fit the word layer and the phrase layer. They are linear, so least squares takes a dozen passes."""
+"""Fit what is linear, by least squares: the word layer, the phrase layer and the reader's blend."""
 
 from collections.abc import Callable
 
