@@ -15,7 +15,7 @@ import torch
 from benchmarks.baseline import PaddedTransNet, pad
 from transnets.config import Settings, override, resolve
 from transnets.corpus.store import Corpus
-from transnets.kernels.cpu import train_with
+from transnets.kernels.threads import train_with
 from transnets.models.biases import Shrinkage
 from transnets.training.learner import Learner
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.commands import flags, run
 from tests.toy import corpus_of, few_reviews, train_here, write_reviews
+from transnets import storage
 from transnets.cli import COMMANDS, main
 
 WRONG = {
@@ -40,12 +41,14 @@ WRONG = {
     "explain absent reviews.jsonl --test 3": "or --test",
     "explain absent --test 3 --view all": "the training split alone",
     "recommend absent": "give either --user, or --users",
-    "recommend absent --user a --candidates typo.yaml": "head the file with item_id",
+    "recommend absent --users typo.yaml --users=reviews.jsonl": "--users is given twice",
+    "recommend absent --user -x7": "as --user=-x",
+    "predict reviews.jsonl typo.yaml": "no run at",
     "recommend absent --user a --k 0": "--k must be at least 1",
     "estimate absent --text fine --reviews reviews.jsonl": "no setting --reviews",
-    "evaluate absent": "no run at absent",
+    "evaluate absent": "no run at",
     "score absent reviews.jsonl": "output",
-    "score absent reviews.jsonl --output out": "no run at absent",
+    "score absent reviews.jsonl --output out": "no run at",
     "score absent reviews.jsonl --output .": "holds files that this command did not write",
     "predict absent reviews.jsonl --output out.csv": "absent",
 }
@@ -75,6 +78,12 @@ def test_a_corpus_too_small_to_split_is_refused(refusal, tmp_path):
     line = refusal("train", "--data.corpus", corpus.url, "--run.dir", tmp_path / "run")
     assert "too small to train on: of its 5 reviews" in line
     assert not (tmp_path / "run").exists()
+
+
+def test_a_config_may_lie_in_a_bucket(bucket, refusal):
+    storage.write_bytes(f"{bucket}/best.yaml", b"# a comment\ntrain: {workers: 0}")
+    assert "--train.workers must be at least 1" in refusal("train", "--config", f"{bucket}/best.yaml")
+    assert "absent.yaml" in refusal("train", f"--config={bucket}/absent.yaml")
 
 
 def test_help_lists_every_command(capsys):

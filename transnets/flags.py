@@ -4,11 +4,13 @@ import difflib
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, get_loader, set_loader
 from yaml import YAMLError
 
+from transnets import storage
 from transnets.config import Settings, flatten, from_tree
 from transnets.errors import UserError
 
@@ -38,6 +40,8 @@ class Parser(ArgumentParser):
             message = "the --config file is not valid YAML: " + broken[1].replace(
                 'in "<unicode string>",', "at"
             )
+        elif valueless := re.match(r"argument (--\S+): expected one argument", message):
+            message += f"; write one that starts with a dash as {valueless[1]}=-x"
         raise UserError(re.sub(r'Parser key "(.*?)"', r"--\1", message))
 
     def no_such(self, name: str) -> str:
@@ -55,7 +59,9 @@ def settings_parser(command: str, description: str, extra: type | None = None) -
         usage="%(prog)s [--config FILE] [--SETTING VALUE ...]",
         description=description,
     )
-    parser.add_argument("--config", action="config", help="A YAML file of settings. Later flags override it.")
+    parser.add_argument(
+        "--config", action="config", help="A YAML file of settings, local or s3://. Later flags override it."
+    )
     parser.add_class_arguments(Settings)
     if extra:
         parser.add_class_arguments(extra, command)
@@ -65,6 +71,7 @@ def settings_parser(command: str, description: str, extra: type | None = None) -
 
 def parse(parser: Parser, arguments: Sequence[str]) -> tuple[Settings, dict[str, Any], set[str]]:
     """The settings, the command's own further ones, and the names of all that the user gave."""
+    arguments = _with_remote_configs(arguments)
     values = parser.parse_args(list(arguments)).as_dict()
     values.pop("config")
     extra = values.pop(parser.extra, {})
@@ -72,6 +79,21 @@ def parse(parser: Parser, arguments: Sequence[str]) -> tuple[Settings, dict[str,
     settings = from_tree(values)
     _check_corpus(settings, given)
     return settings, extra, given
+
+
+def _with_remote_configs(arguments: Sequence[str]) -> list[str]:
+    """The parser takes YAML itself in place of a file's name, and so can be given what a bucket holds."""
+    parts = [
+        part
+        for each in arguments
+        for part in (each.split("=", 1) if each.startswith("--config=") else [each])
+    ]
+    for index, (flag, url) in enumerate(pairwise(parts), 1):
+        if flag == "--config" and url.startswith("s3://"):
+            if not storage.exists(url):
+                raise UserError(f"there is no --config file {url}")
+            parts[index] = f"\n{storage.read_bytes(url).decode(errors='replace')}"
+    return parts
 
 
 def from_mapping(values: Mapping[str, Any], has_frame: bool = False) -> Settings:

@@ -48,6 +48,8 @@ def test_each_library_gets_its_own_kind_of_table(model):
         (lambda model: model.predict(["a", "b"], ["c"]), "2 users but 1 items"),
         (lambda model: model.recommend("diner-1", k=0), "k must be"),
         (lambda model: model.explain("diner-1", BUSY, k=1.5), "k must be"),
+        (lambda model: model.explain(REVIEWS, 2), "give k by name"),
+        (lambda model: model.with_reviews(REVIEWS, {"data.scale": [1, 10]}), "the model's, 1 to 5"),
         (lambda model: model.recommend(None), "not NoneType"),
         (lambda model: model.estimate(pd.DataFrame({"body": ["fine"]})), "needs the column text"),
     ],
@@ -86,7 +88,7 @@ def test_recommendations_are_the_best_unreviewed_items_by_prediction_less_a_marg
 def test_candidates_may_repeat_be_unknown_or_have_been_reviewed(model):
     reviewed = REVIEWS["item_id"][REVIEWS["user_id"] == "diner-7"].to_list()
     other = next(item for item in ITEMS if item not in reviewed)
-    top = model.recommend("diner-7", candidates=[other, "new", *reviewed, other, "newer"]).to_pydict()
+    top = model.recommend("diner-7", candidates=[other, "new", *reviewed, other, None, "newer"]).to_pydict()
     assert dict(zip(top["item_id"], top["cold"], strict=True)) == {other: False, "new": True, "newer": True}
 
 

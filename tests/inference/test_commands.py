@@ -45,7 +45,7 @@ def test_each_command_writes_what_its_python_call_returns(ask, model, tmp_path, 
         ("recommend", "--user", "diner-9", "--candidates", file): model.recommend("diner-9", 10, items),
         ("recommend", "--user", "a", "--user", "b", "--item", "c"): model.recommend(["a", "b"], 10, ["c"]),
         ("explain", file, "--k", 2): model.explain(reviews, k=2),
-        ("estimate", file): pa.table({"estimate": model.estimate(reviews), "text": reviews["text"]}),
+        ("estimate", file): reviews.drop("rating").add_column(2, "estimate", [model.estimate(reviews)]),
     }
     for arguments, expected in calls.items():
         assert f"Wrote {len(expected)} " in ask(*arguments, "--output", "out.parquet", "--overwrite").out
@@ -71,13 +71,19 @@ def test_new_reviews_are_taken_and_counted(ask, tmp_path):
     out, err = ask("predict", *pair, "--reviews", "new.csv")
     assert (cold, out.split()[-1]) == ("true", "false")
     assert float(out.split()[-2]) > float(before)
-    assert err == "Took 8 new reviews, 4 unrated; of 9 new reviews, 1 were dropped: 1 for empty id\n"
+    assert (
+        err == "New reviews: 8 taken, 4 of them unrated; of 9 new reviews, 1 were dropped: 1 for empty id\n"
+    )
     assert "nothing to show" in ask("explain", *pair).out
     assert ask("explain", *pair, "--reviews", "new.csv", "-k", 9).out.count("gave no rating: A superb") == 4
 
 
 def test_reviews_stay_text_in_a_terminal_and_in_a_spreadsheet(ask, tmp_path):
-    texts = {"=cmd|x!A1": '=HYPERLINK("x") meal', "-x7_Q": "\x1b[2Jgone\nfor good\u202e", "@SUM(1)": "- a list"}
+    texts = {
+        "=cmd|x!A1": '=HYPERLINK("x") meal',
+        "-x7_Q": "\x1b[2Jgone\nfor good\u202e",
+        "@SUM(1)": "- a list",
+    }
     reviews = [{"user_id": user, "item_id": "cafe", "text": text} for user, text in texts.items()]
     arguments = "--user", "+1", "--item", "cafe", "--reviews", write_reviews(tmp_path / "new.jsonl", reviews)
     lines = ask("explain", *arguments).out.splitlines()

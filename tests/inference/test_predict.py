@@ -1,4 +1,5 @@
 import csv
+import pickle
 import shutil
 import subprocess
 import sys
@@ -9,9 +10,13 @@ import pandas as pd
 import pytest
 
 import transnets
+from tests.commands import run as output_of
 from tests.toy import corpus_of, few_reviews, started, train_here
 from transnets.cli import main
+from transnets.config import DataSettings
+from transnets.corpus.build import build_corpus
 from transnets.errors import UserError
+from transnets.reading.settings import ColumnSettings
 
 PAIRS = [
     ("diner-3", "007"),
@@ -112,3 +117,38 @@ def test_a_copy_that_was_cut_short_is_named(run, tmp_path, name):
     file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(UserError, match=f"{name} is damaged"):
         transnets.load(tmp_path / "copy")
+
+
+def test_a_model_reads_the_columns_that_it_was_trained_on_and_the_plain_ones(tmp_path):
+    names = {"user": "Who", "item": "What", "rating": "Mark", "text": "Why"}
+    frame = pd.DataFrame(few_reviews(300)).set_axis(list(names.values()), axis=1)
+    frame.to_csv(export := tmp_path / "export.csv")
+    corpus = build_corpus(DataSettings(str(export), ColumnSettings(**names)), str(tmp_path / "corpus"))
+    train_here(tmp_path / "run", corpus, {"model.name": "bias"})
+    model = transnets.load(tmp_path / "run")
+    assert model.predict(model.predict(frame)).equals(model.predict(frame["Who"], frame["What"]))
+    assert model.with_reviews(frame).added["rating"].to_pylist() == frame["Mark"].to_list()
+    assert (
+        len(model.with_reviews(frame.rename(columns={"Why": "x"}), {"data.columns.text": "x"}).added) == 300
+    )
+    assert main(["recommend", str(tmp_path / "run"), "--users", str(export), "--reviews", str(export)]) == 0
+
+
+FORKS = """
+import multiprocessing, sys, transnets
+model = transnets.load(sys.argv[1])
+def ask(user):
+    return len(model.explain(model.recommend([user] * 200, 30)[:5])) > 0 and model.estimate("Good.") > 0
+for _ in range(2):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply_async(ask, ["diner-1"], callback=print, error_callback=print).wait(100)
+    ask("diner-2")
+"""
+
+
+def test_a_model_goes_to_other_processes_or_says_why_not(trusting, model):
+    grown = model.with_reviews(pd.DataFrame({"user_id": ["a"], "item_id": ["b"], "text": ["A good meal."]}))
+    assert pickle.loads(pickle.dumps(grown)).predict("a", ["b", "c"]) == grown.predict("a", ["b", "c"])
+    fresh, used = output_of(sys.executable, "-c", FORKS, trusting).splitlines()
+    assert fresh == "True"
+    assert used == "True" or "fork straight after transnets.load" in used  # as Numba's threads allow

@@ -1,3 +1,6 @@
+from uuid import UUID
+
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -33,7 +36,18 @@ def test_every_pair_is_kept_in_order_and_as_typed(name, content, write):
 def test_frames_and_column_flags(write):
     settings = SourceSettings(columns=ColumnSettings("who", "what", text="absent"))
     assert read_pairs(write("a.csv", "what,who\n7,007\n"), settings) == PAIRS[:1]
-    assert frame_questions(PAIRS.rename_columns(["User ID", "item id"]).to_pandas(), PAIR) == PAIRS
+    assert (
+        frame_questions(PAIRS.rename_columns(["User ID", "item id"]).to_pandas(), SourceSettings(), PAIR)
+        == PAIRS
+    )
+
+
+def test_ids_in_a_frame_become_their_usual_text_or_are_refused():
+    frame = pd.DataFrame({"user_id": [UUID(int=5), None], "item_id": [7.0, None]})
+    expected = {"user_id": [str(UUID(int=5)), ""], "item_id": ["7", ""]}
+    assert frame_questions(frame, SourceSettings(), PAIR).to_pydict() == expected
+    with pytest.raises(UserError, match="item ids are floats too large"):
+        frame_questions(frame.assign(item_id=[1234567890123456789, None]), SourceSettings(), PAIR)
 
 
 def test_a_header_alone_is_no_pairs(write):

@@ -10,8 +10,8 @@ from torch import distributed, multiprocessing
 
 from tests.toy import CPU, settings_with
 from transnets.corpus.store import Corpus
-from transnets.kernels import cpu
 from transnets.kernels.plain import plain_pool
+from transnets.kernels.threads import train_with
 from transnets.models.biases import Shrinkage
 from transnets.training.learner import Learner
 
@@ -120,10 +120,10 @@ def test_a_scaled_batch_has_the_square_root_of_the_scale_in_its_rate(corpus):
 
 
 def test_the_number_of_threads_does_not_change_a_step(corpus, monkeypatch):
-    monkeypatch.setattr(cpu, "_own_threads", None)
+    monkeypatch.setattr("transnets.kernels.threads._own_threads", None)
     before, results = torch.get_num_threads(), []
     for threads in (1, 2):
-        cpu.train_with(threads)
+        train_with(threads)
         results.append(first_step(corpus.url))
     torch.set_num_threads(before)
     torch.testing.assert_close(*results, atol=0, rtol=0)

@@ -109,31 +109,35 @@ def _parser(command: str, description: str | None, histories: bool = True, folde
             "--output", help="A new .csv or .parquet file. By default, the answer is printed."
         )
     parser.add_argument("--overwrite", action="store_true", help="Replace an earlier output.")
-    unused: set[str | int] = {"source"}
+    unused: set[str | int] = {"source", "scale"}
     if histories:
         parser.add_argument("--view", choices=["all", "train"], help="The reviews known. By default, all.")
         parser.add_argument("--reviews", help="A file of new reviews to take into account.")
     else:
-        unused |= {"scale", "anonymous", "date_format", "skip_bad_lines"}
+        unused |= {"anonymous", "date_format", "skip_bad_lines"}
     parser.add_class_arguments(SourceSettings, "data", skip=unused)
     return parser
 
 
 def _add_pairs(parser: "Parser") -> None:
     parser.add_argument("pairs", nargs="?", help=PAIRS_HELP)
-    parser.add_argument("--user", action="append", help="A user's id, in place of a file.")
+    parser.add_argument(
+        "--user", action="append", help="A user's id, in place of a file. Repeat it for more."
+    )
     parser.add_argument("--item", action="append", help="An item's id. Repeat it for more.")
 
 
 def _parse(parser: "Parser", arguments: Sequence[str]) -> tuple["Asking", Any]:
-    from transnets.config import flatten, override
+    from transnets.config import flatten
     from transnets.inference.asking import Asking
-    from transnets.reading.settings import SourceSettings
 
     flags = parser.parse_args(list(arguments))
-    reading = override(SourceSettings(), flatten(flags.data.as_dict()))
+    for name in ("--reviews", "--users", "--candidates"):
+        if sum(argument.split("=")[0] == name for argument in arguments) > 1:
+            raise UserError(f"{name} is given twice; name several files by a folder or a glob")
     view: Any = flags.get("view") or "all"
-    return Asking(flags.run, view, flags.get("reviews"), reading, flags.output, flags.overwrite), flags
+    settings = flatten(flags.data.as_dict())
+    return Asking(flags.run, view, flags.get("reviews"), settings, flags.output, flags.overwrite), flags
 
 
 def _require_one(flags: Any, *ways: str) -> None:

@@ -11,7 +11,7 @@ QUALITIES = {
 }
 UNMEASURED = {
     "ranking": "too few reviews liked their item",
-    "explanations": "the model has no target network, or too few items have two reviews",
+    "explanations": "too few items have two reviews",
 }
 MEASURES = {
     "ndcg": "NDCG",
@@ -71,6 +71,8 @@ def describe_quality(quality: dict[str, Any]) -> str:
     """The result of `evaluate`."""
     lines = []
     for kind, title in QUALITIES.items():
+        if kind not in quality:  # a model without a target network cannot explain
+            continue
         if not (figures := quality[kind]):
             lines += [f"{kind.capitalize()}: not measured, as {UNMEASURED[kind]}.", ""]
             continue

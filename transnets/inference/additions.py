@@ -107,4 +107,6 @@ def with_additions(known: Knowledge, table: pa.Table) -> Knowledge:
     }
     scorer = replace(known.scorer, histories=amended, base=base, encoded=encoded, silent=silent)
     ratings_of, textless = np.append(old.rating, given).take, count + np.flatnonzero(pc.equal(wording, ""))
-    return Knowledge(known.saved, scorer, users, items, codes, ratings_of, tokens_of, texts_of, textless)
+    return Knowledge(
+        known.saved, known.view, scorer, users, items, codes, ratings_of, tokens_of, texts_of, textless
+    )

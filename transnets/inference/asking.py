@@ -3,20 +3,24 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from transnets.config import override
 from transnets.errors import UserError, printable
 from transnets.inference.output import as_columns, as_explanations, check_output, write_tables
 from transnets.progress import Progress, say
 from transnets.reading.layouts import PAIR
 from transnets.reading.questions import read_questions
-from transnets.reading.settings import SourceSettings
+from transnets.reading.settings import LaterSettings
 from transnets.reading.sources import list_files
 from transnets.reading.tables import column_of
+from transnets.reading.values import as_text
+from transnets.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from transnets.inference.knowledge import View
@@ -35,9 +39,14 @@ class Asking:
     run: str
     view: "View"
     reviews: str | None
-    reading: SourceSettings
+    settings: dict[str, Any]  # for reading files, by their dotted names below `data`
     output: str | None
     overwrite: bool
+
+    @cached_property
+    def reading(self) -> LaterSettings:
+        (folder := RunFolder(self.run)).require_model()
+        return override(LaterSettings(trained_on=folder.settings().data.columns), self.settings)
 
     def model(self) -> "Recommender":
         from transnets.inference.recommender import Recommender  # torch is slow to import
@@ -46,9 +55,10 @@ class Asking:
         if self.reviews is None:
             return model
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-            model = model.with_reviews(self.reviews, self.reading)
+            model = model.with_reviews(self.reviews, self.settings)
         notes = "".join(f"; {warning.message}" for warning in caught)
-        say(f"Took {len(model.added):,} new reviews, {model.added['rating'].null_count:,} unrated{notes}")
+        unrated = model.added["rating"].null_count
+        say(f"New reviews: {len(model.added):,} taken, {unrated:,} of them unrated{notes}")
         return model
 
     def pairs(self, source: str | None, users: Sequence[str], items: Sequence[str]) -> Tables:
@@ -92,7 +102,7 @@ class Asking:
     def estimate(self, source: str | None, texts: Sequence[str]) -> str | None:
         def answer(model: "Recommender", part: pa.Table) -> pa.Table:
             estimates = pa.array(model.estimate(part), from_pandas=True)
-            return pa.table({"estimate": estimates, "text": part["text"].cast(pa.large_string())})
+            return part.add_column(part.num_columns - 1, "estimate", estimates)
 
         if source is None:
             return self._answer([_typed(text=texts)], answer, "texts", "estimates")
@@ -129,12 +139,12 @@ class Asking:
 
 
 def written(rows: int, cold: int, noun: str, url: str) -> str:
-    unknown = f"; {cold:,} have an unknown user or item" if cold else ""
-    return f"Wrote {rows:,} {noun} to {printable(url)}{unknown}."
+    unknown = f", {cold:,} with an unknown user or item," if cold else ""
+    return f"Wrote {rows:,} {noun if rows != 1 else noun.removesuffix('s')}{unknown} to {printable(url)}"
 
 
 def _typed(**columns: Sequence[str]) -> pa.Table:
-    return pa.table({name: column_of(values, name) for name, values in columns.items()})
+    return pa.table({name: as_text(column_of(values, name)) for name, values in columns.items()})
 
 
 def _slices(tables: Tables, k: int) -> Iterator[pa.Table]:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from transnets.corpus.hashing import hash_wording
 from transnets.corpus.reviews import NO_TIME
 from transnets.corpus.tokens import encode
+from transnets.errors import UserError
 from transnets.inference.knowledge import Knowledge
 from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
 from transnets.reading.settings import SourceSettings
@@ -22,11 +23,12 @@ def read_new(known: Knowledge, reviews: Any, reading: SourceSettings) -> tuple[p
     """The usable rows of a table or a path, on the model's scale, and the reasons for the others."""
     trained = known.saved.trained
     low, high = trained.corpus.scale
-    reading = replace(
-        reading,
-        scale=reading.scale or ([low, high] if low < high else None),
-        anonymous=[*reading.anonymous, *trained.settings.data.anonymous],
-    )
+    if reading.scale:
+        raise UserError(
+            f"new reviews take no --data.scale: convert their ratings to the model's, {low:g} to {high:g}"
+        )
+    anonymous = [*reading.anonymous, *trained.settings.data.anonymous]
+    reading = replace(reading, scale=[low, high] if low < high else None, anonymous=anonymous)
     if isinstance(reviews, str | os.PathLike):
         files = list_files(os.fspath(reviews))
         batches = [batch for file in files for batch in read_reviews(file, reading, require_rating=False)]

@@ -23,6 +23,7 @@ class Knowledge:
     """The functions take rows of `scorer.histories.reviews`."""
 
     saved: SavedModel
+    view: View
     scorer: Scorer
     users: Ids
     items: Ids
@@ -52,6 +53,7 @@ def open_view(run: str, view: View) -> Knowledge:
         scorer = trained.scorer(trained.histories(reviews, rows), base)
     return Knowledge(
         saved,
+        view,
         scorer,
         Ids(corpus.names("users")),
         Ids(corpus.names("items")),

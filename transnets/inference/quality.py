@@ -29,12 +29,13 @@ def evaluate(run: str, count: int, split: Split = Split.TEST) -> dict[str, Any]:
     known = open_view(run, "train")
     trained, histories = known.saved.trained, known.scorer.histories
     biases = Biases(histories.reviews, histories.rows, trained.shrinkage)
-    explains = isinstance(trained.model, TransNet)
-    return {
+    figures = {
         "split": split.name.lower(),
         "ranking": ranking_quality(known.scorer, biases, trained.spread, count, split),
-        "explanations": explanation_quality(known, count, split) if explains else None,
     }
+    if isinstance(trained.model, TransNet):
+        figures["explanations"] = explanation_quality(known, count, split)
+    return figures
 
 
 def ranking_quality(

@@ -1,6 +1,7 @@
 """The trained model as users call it: with their own ids, and without Ray."""
 
 import warnings
+from collections.abc import Mapping
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from transnets.config import flatten, override
 from transnets.corpus.reviews import Split
 from transnets.corpus.tokens import encode
 from transnets.errors import UserError, explained
@@ -21,7 +23,7 @@ from transnets.inference.ranking import Catalogue, Ranked
 from transnets.reading.layouts import PAIR
 from transnets.reading.questions import frame_questions
 from transnets.reading.reviews import REVIEW_SCHEMA
-from transnets.reading.settings import SourceSettings
+from transnets.reading.settings import LaterSettings
 
 SCORED = 2**16  # pairs at once, so that memory does not grow with their number
 TEXTS = 2**14  # tokenised at once
@@ -38,18 +40,23 @@ class Recommender:
     def __init__(self, view: Knowledge, added: pa.Table | None = None) -> None:
         self._view, self.added = view, added or REVIEW_SCHEMA.empty_table()
         self.known = with_additions(view, added) if added else view
+        self._reading = LaterSettings(trained_on=view.saved.trained.settings.data.columns)
 
     @classmethod
-    def open(cls, run: str, view: View = "all") -> "Recommender":
+    def open(cls, run: str, view: View = "all", added: pa.Table | None = None) -> "Recommender":
         with explained():
-            return cls(open_view(run, view))
+            return cls(open_view(run, view), added)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the run for itself."""
+        return Recommender.open, (self._view.saved.run, self._view.view, self.added)
 
     def predict(self, pairs: Any, items: Any = None) -> Any:
         """Ratings for a table of `user_id` and `item_id`, for two columns of ids, or for one pair of ids.
 
         `cold` marks the pairs whose user or item has no review that the model knows.
         """
-        user_ids, item_ids = _pairs(pairs, items)
+        user_ids, item_ids = self._pairs(pairs, items)
         predictions, cold = np.empty(len(user_ids), np.float32), np.empty(len(user_ids), bool)
         for start in range(0, len(user_ids), SCORED):
             part = slice(start, start + SCORED)
@@ -66,11 +73,12 @@ class Recommender:
         They come from `candidates`, or else from every item that has a review.
         """
         _require_count("k", k)
-        known, user_ids = self.known, strings(users, "user")
+        known, user_ids = self.known, strings(users, "user", self._reading)
         if candidates is None:
             catalogue, item_ids = self._catalogue, self._catalogue_ids
         else:
-            item_ids = pc.unique(strings(candidates, "item"))
+            item_ids = pc.unique(strings(candidates, "item", self._reading))
+            item_ids = item_ids.filter(pc.not_equal(item_ids, ""))
             catalogue = Catalogue(known.scorer, self._spread, known.items.numbers(item_ids))
         numbers = known.users.numbers(user_ids)
         lists = [catalogue.top(user, k) for user in numbers.tolist()]
@@ -93,7 +101,7 @@ class Recommender:
         Pairs are given as to `predict`. An item that nobody else has reviewed gets no row.
         """
         _require_count("k", k)
-        known, (user_ids, item_ids) = self.known, _pairs(pairs, items)
+        known, (user_ids, item_ids) = self.known, self._pairs(pairs, items)
         numbers = self._numbers(user_ids, item_ids)
         asked, rows, distances = nearest_reviews(known, *numbers, k)
         table = {
@@ -110,20 +118,22 @@ class Recommender:
 
     def estimate(self, texts: Any) -> Any:
         """The rating that a review's words suggest: a number for one text, and a NumPy array for several."""
-        trained, wording = self.known.saved.trained, strings(texts, "text")
+        trained, wording = self.known.saved.trained, strings(texts, "text", self._reading)
         reader, estimates = trained.reader("estimate a rating from words"), np.empty(len(wording), np.float32)
         for start in range(0, len(wording), TEXTS):
             tokens = encode(wording[start : start + TEXTS], trained.vocabulary)
             estimates[start : start + TEXTS] = np.where(tokens.understood(), reader.estimate(tokens), np.nan)
         return float(estimates[0]) if is_single(texts) else estimates
 
-    def with_reviews(self, reviews: Any, reading: SourceSettings | None = None) -> "Recommender":
+    def with_reviews(self, reviews: Any, settings: Mapping[str, Any] | None = None) -> "Recommender":
         """A model that also knows these reviews: a table, or a path. This one stays as it is.
 
         They may bring new users and items, and a rating or a text may be empty. A warning counts the dropped.
+        `settings` say how to read them, as in {"data.columns.rating": "Stars"}.
         """
+        changes = {name.removeprefix("data."): value for name, value in flatten(settings or {}).items()}
         with explained():
-            table, dropped = read_new(self._view, reviews, reading or SourceSettings())
+            table, dropped = read_new(self._view, reviews, override(self._reading, changes))
             total = len(table) + dropped.total()
             table, passed_over = select(self._view, pa.concat_tables([self.added, table]))
             model = Recommender(self._view, table)
@@ -146,6 +156,26 @@ class Recommender:
             [*ids, known.ratings(rows), known.texts(rows)], ["user_id", "item_id", "rating", "text"]
         )
 
+    def _pairs(self, pairs: Any, items: Any) -> tuple[pa.Array, pa.Array]:
+        """Two columns of ids, from a table or from users and items. A single id goes with all the others."""
+        if items is None:
+            table = frame_questions(pairs, self._reading, PAIR)
+            return table["user_id"].combine_chunks(), table["item_id"].combine_chunks()
+        if hasattr(pairs, "columns"):
+            raise UserError(
+                "give a table of pairs alone, or a column of users and then the items; give k by name"
+            )
+        user_ids, item_ids = strings(pairs, "user", self._reading), strings(items, "item", self._reading)
+        if is_single(pairs) and not is_single(items):
+            return pa.repeat(user_ids[0], len(item_ids)), item_ids
+        if is_single(items) and not is_single(pairs):
+            return user_ids, pa.repeat(item_ids[0], len(user_ids))
+        if len(user_ids) != len(item_ids):
+            raise UserError(
+                f"there are {len(user_ids):,} users but {len(item_ids):,} items; give them in pairs"
+            )
+        return user_ids, item_ids
+
     def _numbers(self, user_ids: pa.Array, item_ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         return self.known.users.numbers(user_ids), self.known.items.numbers(item_ids)
 
@@ -160,21 +190,6 @@ class Recommender:
     @cached_property
     def _catalogue_ids(self) -> pa.Array:
         return self.known.items.names.take(self._catalogue.items)
-
-
-def _pairs(pairs: Any, items: Any) -> tuple[pa.Array, pa.Array]:
-    """Two columns of ids, from a table or from users and items. A single id goes with all the others."""
-    if items is None:
-        user_ids, item_ids = (column.combine_chunks() for column in frame_questions(pairs, PAIR).columns)
-        return user_ids, item_ids
-    user_ids, item_ids = strings(pairs, "user"), strings(items, "item")
-    if is_single(pairs) and not is_single(items):
-        return pa.repeat(user_ids[0], len(item_ids)), item_ids
-    if is_single(items) and not is_single(pairs):
-        return user_ids, pa.repeat(item_ids[0], len(user_ids))
-    if len(user_ids) != len(item_ids):
-        raise UserError(f"there are {len(user_ids):,} users but {len(item_ids):,} items; give them in pairs")
-    return user_ids, item_ids
 
 
 def _ranks(asked: np.ndarray) -> np.ndarray:

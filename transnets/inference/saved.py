@@ -69,11 +69,9 @@ class SavedModel:
 
     def __init__(self, run: str) -> None:
         folder = RunFolder(run)
+        folder.require_model()
+        self.run = folder.url
         self._url = url = f"{folder.url}/model"
-        if not storage.exists(f"{url}/model.json"):
-            if folder.started():
-                raise UserError(f"the run {run} is unfinished; give its train command again to finish it")
-            raise UserError(f"there is no run at {run}")
         try:
             record = storage.read_json(f"{url}/model.json")
             self._version, self._mean = record["version"], record["base_mean"]

@@ -19,7 +19,7 @@ from transnets.jobs.rendezvous import NodeTorchConfig
 from transnets.jobs.session import quieten_ray, user_errors
 from transnets.jobs.solo import SoloTrainer
 from transnets.jobs.stream import stream
-from transnets.kernels.cpu import train_with
+from transnets.kernels.threads import train_with
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State

@@ -8,7 +8,6 @@ The same code runs in float32 and in 16-bit fixed point, which halves the table 
 
 import threading
 
-import numba
 import numpy as np
 import torch
 from numba import njit, prange
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from transnets.kernels.documents import Documents
 from transnets.kernels.lanes import add, add_product, as_floats, load, prefetch, spread, store, where_greater
+from transnets.kernels.threads import use_threads
 
 TILE = 112  # filters held in registers at once; the paper's 100 fit
 SPAN = 64  # elements of a word vector held in registers at once
@@ -26,8 +26,6 @@ LOOKAHEAD = 16  # words between asking for a row of memory and reading it
 # Word vectors, and a filter's taps together, are scaled to this length. By Cauchy-Schwarz no score then
 # exceeds 0.96 × 2³⁰, so without its lowest 15 bits it fits an int16, with room for rounding.
 LENGTH = 32_000.0
-
-_own_threads: int | None = None
 
 
 class CpuKernel:
@@ -53,7 +51,7 @@ class CpuKernel:
         table = self._table(window, np.float32 if exact else np.int16)
         scores = np.empty((len(lengths), filters), np.float32)
         positions = np.empty(scores.shape, np.int16)
-        threads = _threads()
+        threads = use_threads()
         for tile, tile_taps in enumerate(torch.from_numpy(taps).clone().numpy()):  # torch aligns its memory
             _fill_table(vectors, distinct, tile_taps, table)
             # A tuple's length is part of its type, so the loop over the taps is unrolled.
@@ -66,7 +64,7 @@ class CpuKernel:
         vectors, scale = (self._floats, 1) if exact else (self._pairs.view(np.int16), self._scale)
         gradient = torch.empty(positions.shape[1], window, vectors.shape[1])
         arrays = (tensor.numpy() for tensor in (*documents, positions, upstream.contiguous(), gradient))
-        _gather_gradient(vectors, *arrays, _threads())
+        _gather_gradient(vectors, *arrays, use_threads())
         return gradient[:, :, : self._dimensions] / scale
 
     def _table(self, window: int, dtype: type) -> np.ndarray:
@@ -76,26 +74,6 @@ class CpuKernel:
             table: np.ndarray = np.empty((len(self._floats) + 3) * window * TILE, dtype)
             tables[key] = table[-table.ctypes.data % 64 // table.itemsize :]  # from a cache line's start
         return tables[key]
-
-
-def train_with(threads: int) -> None:
-    """Give the kernels this many threads, and torch one.
-
-    The kernels' sums have one order whatever the number, but torch's do not, and its operations are too small
-    to gain much. So a run that resumes on other cores still ends with the same weights.
-    """
-    global _own_threads
-    _own_threads = threads
-    torch.set_num_threads(1)
-
-
-def _threads() -> int:
-    """Those given to `train_with`, or else as many as torch has."""
-    torchs = torch.get_num_threads()
-    numba.set_num_threads(min(_own_threads or torchs, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != torchs:  # Numba's first call resets the OpenMP runtime that both use
-        torch.set_num_threads(torchs)
-    return numba.get_num_threads()
 
 
 @njit(cache=True, nogil=True)

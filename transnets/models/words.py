@@ -9,6 +9,7 @@ import numpy as np
 
 from transnets.corpus.reviews import UNKNOWN, Texts
 from transnets.kernels import bags
+from transnets.kernels.threads import use_threads
 from transnets.models.biases import Biases
 from transnets.models.effects import Effects
 
@@ -27,6 +28,7 @@ class Bags:
     """The matrix whose rows are reviews' word counts, weighted by rarity and scaled to unit length."""
 
     def __init__(self, texts: Texts, rows: np.ndarray, rarity: np.ndarray) -> None:
+        use_threads()
         self._reviews, self._rarity = (texts.tokens, texts.offsets, rows), rarity
         self.scales = bags.inverse_norms(*self._reviews, rarity)
 

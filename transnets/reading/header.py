@@ -58,7 +58,7 @@ def read_header(name: str, sample: str, settings: SourceSettings, needs: Sequenc
                 f"{name} does not start with {settings.encoding} text: name its encoding with --data.encoding"
             ) from None
         if len(columns) == 1:
-            raise UnknownLayout(f"{error}, or the character between them with --data.separator") from None
+            raise UnknownLayout(f"{error}; if that is several columns, give --data.separator") from None
         raise
     # In a layout that has no quoting, a cell may be in quotes by chance, and a lone quote may come after the
     # sample. Only a copy that was saved again has doubled quotes, or quotes in its header.

@@ -91,6 +91,10 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
                 f"{name} has no column {flags[role]!r} (--data.columns.{role}); it has {_listed(header)}"
             )
 
+    flags = {
+        role: usual for role, usual in asdict(settings.usual_columns()).items() if matches(usual or "")
+    } | flags
+
     def present(layout: Layout) -> dict[str, list[str]]:
         time = next((time for time in TIME_NAMES if matches(time)), "")
         columns = {"time": time} | layout.columns | flags

@@ -18,7 +18,7 @@ from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import SourceFile
 from transnets.reading.tables import FRAME, read_frame
 from transnets.reading.times import TimeReader
-from transnets.reading.values import LONGEST_ID, as_numbers, as_text
+from transnets.reading.values import LONGEST_ID, as_numbers, as_role, as_text
 
 REVIEW_SCHEMA = pa.schema(
     {
@@ -135,7 +135,7 @@ def _join(tables: list[pa.Table]) -> pa.Table:
 def _usable(
     raw: pa.Table, layout: Layout, settings: SourceSettings, require_rating: bool, times: TimeReader
 ) -> tuple[pa.Table, dict[str, int]]:
-    user, item, text = (as_text(raw[role]) for role in NEW_REVIEW)
+    user, item, text = (as_role(raw[role], role) for role in NEW_REVIEW)
     absent = pa.chunked_array([pa.nulls(raw.num_rows, pa.float64())])
     stated = raw["rating"] if "rating" in layout.columns else absent
     rating = as_numbers(stated).cast(pa.float32(), safe=False)

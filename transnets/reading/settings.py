@@ -50,6 +50,20 @@ class SourceSettings:
     date_format: str | None = None
     skip_bad_lines: bool = False
 
+    def usual_columns(self) -> ColumnSettings:
+        """Those to read where a file has them, and no flag says otherwise."""
+        return ColumnSettings()
+
+
+@dataclass
+class LaterSettings(SourceSettings):
+    """For what is given to a finished model, which may come from the same export as its reviews did."""
+
+    trained_on: ColumnSettings = field(default_factory=ColumnSettings)
+
+    def usual_columns(self) -> ColumnSettings:
+        return self.trained_on
+
 
 def check_settings(settings: SourceSettings) -> None:
     """Refuse values that no file could be read with."""

@@ -147,6 +147,8 @@ def _flat(name: str, label: str, column: pa.Array | pa.ChunkedArray) -> pa.Array
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     kind = column.type
+    if kind == pa.uuid():
+        return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.large_string())
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
         return column
     try:

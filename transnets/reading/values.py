@@ -2,8 +2,11 @@
 
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from transnets.errors import UserError
 
 LONGEST_ID = 1024  # characters
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -17,6 +20,17 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
             column = column.cast(pa.int64())
     text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     return text.fill_null("") if text.null_count else text
+
+
+def as_role(column: pa.ChunkedArray, role: str) -> pa.ChunkedArray:
+    """A review's text, or the ids of a user or an item."""
+    if role != "text" and pa.types.is_floating(column.type):
+        exact = 2 ** (np.finfo(column.type.to_pandas_dtype()).nmant + 1)
+        if (pc.max(pc.abs(column.cast(pa.float64()))).as_py() or 0) > exact:
+            raise UserError(
+                f"the {role} ids are floats too large to have kept their digits; read them as text"
+            )
+    return as_text(column)
 
 
 def as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:

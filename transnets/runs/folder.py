@@ -72,6 +72,16 @@ class RunFolder:
     def started(self) -> bool:
         return storage.exists(f"{self.url}/run.json")
 
+    def require_model(self) -> None:
+        if storage.exists(f"{self.url}/model/model.json"):
+            return
+        if self.started():
+            raise UserError(f"the run {self.url} is unfinished; give its train command again to finish it")
+        if storage.exists(result := f"{self.url}/result.json") and storage.exists(f"{self.url}/tune.json"):
+            winner = storage.read_json(result)["best"]["run"].rsplit("/", 1)[-1]
+            raise UserError(f"{self.url} is a sweep; its winner is the run {self.url}/trials/{winner}")
+        raise UserError(f"there is no run at {self.url}")
+
     def start(self, settings: Settings, corpus: Corpus, shrinkage: tuple[float, float]) -> None:
         identity = {"url": corpus.url, "digest": corpus.manifest.digest, "kept": corpus.manifest.kept}
         record = {"format": FORMAT, "corpus": identity, "shrinkage": list(shrinkage)}

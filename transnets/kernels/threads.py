@@ -1,0 +1,48 @@
+"""How many threads the CPU kernels take."""
+
+import os
+from contextlib import suppress
+
+import numba
+import torch
+
+from transnets.errors import UserError
+
+_own_threads: int | None = None
+_lost_in_fork = False
+
+
+def train_with(threads: int) -> None:
+    """Give the kernels this many threads, and torch one.
+
+    The kernels' sums have one order whatever the number, but torch's do not, and its operations are too small
+    to gain much. So a run that resumes on other cores still ends with the same weights.
+    """
+    global _own_threads
+    _own_threads = threads
+    torch.set_num_threads(1)
+
+
+def use_threads() -> int:
+    """Call before a parallel kernel. It gets those given to `train_with`, or else as many as torch has."""
+    if _lost_in_fork:
+        raise UserError(
+            "this process was forked from one that had used a model, and its threads did not come along: "
+            "fork straight after transnets.load, or start processes by spawn"
+        )
+    torchs = torch.get_num_threads()
+    numba.set_num_threads(min(_own_threads or torchs, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != torchs:  # Numba's first call resets the OpenMP runtime that both use
+        torch.set_num_threads(torchs)
+    return numba.get_num_threads()
+
+
+def _after_fork() -> None:
+    """OpenMP's threads stay in the parent. torch would wait for them for ever, and Numba would abort."""
+    global _lost_in_fork
+    torch.set_num_threads(1)
+    with suppress(ValueError):  # Numba has started none
+        _lost_in_fork = numba.threading_layer() == "omp"
+
+
+os.register_at_fork(after_in_child=_after_fork)
