@@ -6,7 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
-from tests.toy import CPU, corpus_of, few_reviews, started, train_here
+from tests.toy import CPU, corpus_of, few_reviews, started
 from transnets.config import Settings, override
 from transnets.errors import UserError
 from transnets.experiments.figure import draw
@@ -112,8 +112,8 @@ def test_a_stopped_run_can_go_on_as_if_it_never_was(tmp_path, corpus):
         stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
     withdraw_stop(run.url)
     state = stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
-    assert state.best["mse"] == pytest.approx(
-        train_here(tmp_path / "plain", corpus, changes)["validation"]["mse"]
+    assert state.best == pytest.approx(
+        stages.learn(started(tmp_path / "plain", corpus, changes), corpus, CPU).best
     )
 
 

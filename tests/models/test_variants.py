@@ -103,11 +103,11 @@ def test_deepconn_looks_far_better_once_it_is_handed_the_test_reviews(tmp_path):
     }
     run = started(tmp_path / "run", corpus, changes | {"train.max_steps": 200, "model.biases": False})
     stages.learn(run, corpus, CPU)
-    ratings = corpus.reviews.rating[corpus.reviews.rows(Split.TEST)]
+    report, ratings = stages.finish(run, corpus), corpus.reviews.rating[corpus.reviews.rows(Split.TEST)]
     fair, leaky = (
         np.mean((stages.predict_test_split(run, corpus, leak) - ratings) ** 2) for leak in (False, True)
     )
-    assert fair == pytest.approx(stages.finish(run, corpus)["test"]["mse"])
+    assert fair == pytest.approx(report["test"]["mse"])
     assert leaky < 0.8 * ratings.var() < fair
 
 

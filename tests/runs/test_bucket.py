@@ -25,7 +25,7 @@ def test_a_run_in_a_bucket_is_the_run_on_disk_and_holds_no_key(bucket, s3_server
     assert report["test"] == train_here(tmp_path / "run", corpus, settings)["test"]
     kept = {f"checkpoint_{step:09d}" for step in (12, report["best_step"])}
     others = {"model", "report.json", "run.json", "settings.yaml", "status.json", "tensorboard"}
-    assert set(storage.names(f"{bucket}/run")) == kept | others
+    assert set(storage.names(f"{bucket}/run")) == kept | others | {"test_predictions.npy"}
 
     storage.write_bytes(f"{bucket}/pairs.csv", b"user_id,item_id\ndiner-1,restaurant-1\n")
     for run, output in [(f"{bucket}/run", f"{bucket}/out.csv"), (tmp_path / "run", tmp_path / "out.csv")]:

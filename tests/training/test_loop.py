@@ -37,7 +37,8 @@ def curves(folder):
 
 
 def test_validation_checkpoints_and_curves_come_when_they_should(corpus, tmp_path):
-    report = train_here(tmp_path, corpus, QUICK | {"train.max_steps": 75, "train.validate_every": 50})
+    changes = {"train.max_steps": 75, "train.validate_every": 50, "recipe": "paper"}  # finishing adds nothing
+    report = train_here(tmp_path, corpus, QUICK | changes)
     epoch, seen = -(-corpus.manifest.splits["train"] // 50), curves(tmp_path)
     assert report["steps"] == 75
     assert [step for step, _ in seen["validation/mse"]] == [epoch, 50, 2 * epoch, 75]

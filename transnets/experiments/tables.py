@@ -61,7 +61,7 @@ def latex(table: Table) -> str:
     return "\n".join(
         [
             r"\begin{table*}",
-            r"\centering\small",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{_latex(table.title)}. {_latex(table.note)}}}",
             rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}",
             *(r"\hline", header, r"\hline", *body, r"\hline"),
