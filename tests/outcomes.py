@@ -12,7 +12,7 @@ from transnets.training.checkpoints import Checkpoints
 # What a job may print on standard error. Anything else is noise.
 OWN_LINE = re.compile(
     r"No --data.source|The run is in|Training|Step |Scoring|Going on from|A worker failed"
-    r"|(reading|finding repeats|tokenising|writing shards|word vectors|(word|phrase) layer): "
+    r"|(reading|finding repeats|tokenising|writing shards|word vectors|(word|phrase) layer|encoding): "
     r"|Kept |  dropped |Split: |Users with|[\d,]+ (users|tokens), "
 )
 

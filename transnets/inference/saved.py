@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from transnets import storage
+from transnets.corpus.histories import SIDES
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus, load_array, save_array
 from transnets.errors import UserError
@@ -24,6 +25,7 @@ from transnets.models.effects import Effects
 from transnets.models.phrases import PhraseLayer
 from transnets.models.transnet import TransNet
 from transnets.models.words import WordLayer
+from transnets.progress import Progress
 from transnets.runs.folder import RunFolder
 
 EFFECTS = ("user", "item", "left_out")
@@ -49,10 +51,13 @@ def save_model(run: RunFolder, trained: Trained, said: np.ndarray | None) -> Non
         for name in EFFECTS:
             save(f"base_{name}", getattr(base, name))
     scorer = trained.scorer(trained.histories(reviews, rows), base)
-    save("user_codes", scorer.encode_all("user").codes)
-    save("item_codes", scorer.encode_all("item").codes)
-    if isinstance(trained.model, TransNet):
-        save("review_codes", trained.reader("explain").codes(reviews.texts))
+    explained = len(reviews.texts) if isinstance(trained.model, TransNet) else 0
+    with Progress("encoding", reviews.users + reviews.items + explained, "texts") as progress:
+        for side in SIDES:
+            save(f"{side}_codes", codes := scorer.encode_all(side).codes)
+            progress.advance(len(codes) - 1)
+        if explained:
+            save("review_codes", trained.reader("explain").codes(reviews.texts, progress.advance))
     record = {
         "version": uuid.uuid4().hex,  # names this model's files in a node's cache
         "layers": list(layers),

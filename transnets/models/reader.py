@@ -1,6 +1,6 @@
 """The target network on its own: one review in, its encoding or its rating out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,12 +26,13 @@ class Reader:
     blend: tuple[float, ...]
     scale: tuple[float, float]
 
-    def codes(self, texts: Texts) -> np.ndarray:
+    def codes(self, texts: Texts, advance: Callable[[int], None] = lambda count: None) -> np.ndarray:
         """Γ_T of every text, in units of 1 / CODE_UNIT."""
         codes, done = np.empty((len(texts), self.model.settings.latent), np.int16), 0
         for part in self._encode(texts):
             codes[done : done + len(part)] = (part * CODE_UNIT).round_().numpy()
             done += len(part)
+            advance(len(part))
         return codes
 
     def estimate(self, texts: Texts) -> np.ndarray:
