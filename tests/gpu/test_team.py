@@ -11,6 +11,7 @@ from torch import distributed
 
 from tests.gpu import tape
 from tests.gpu.small import STEPS, assert_same_state, make_batches, make_update, train
+from tests.teams import leave_team
 from transnets.training.captured import WARM_UP_STEPS
 from transnets.training.team import Team
 
@@ -87,7 +88,7 @@ def main(store, backend, size, rank):
         tape.install(pytest.MonkeyPatch())
     distributed.init_process_group(backend, store, timedelta(seconds=60), size, rank)
     work(device, Team(rank, Distributed(size)))
-    distributed.destroy_process_group()
+    leave_team()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import distributed, multiprocessing
 
+from tests.teams import leave_team
 from tests.toy import CPU, settings_with
 from transnets.corpus.store import Corpus
 from transnets.kernels.plain import plain_pool
@@ -98,7 +99,7 @@ def worker(rank, size, url, folder):
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=size)
     save_file(first_step(url), f"{folder}/{rank}")
-    distributed.destroy_process_group()
+    leave_team()
 
 
 @pytest.mark.parametrize("size", [2, 3])
