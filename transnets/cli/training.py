@@ -8,7 +8,7 @@ from transnets.errors import UserError
 
 def prepare(arguments: Sequence[str]) -> str:
     """Turn review files into a corpus of tokenised shards."""
-    from transnets.config import override, resolve
+    from transnets.config import resolve
     from transnets.flags import parse, settings_parser
 
     settings = resolve(parse(settings_parser("prepare", str(prepare.__doc__)), arguments)[0])
@@ -21,13 +21,11 @@ def prepare(arguments: Sequence[str]) -> str:
     if data.source is None:
         raise UserError("prepare needs --data.source")
 
-    from transnets import storage
     from transnets.corpus.summary import describe
     from transnets.jobs import prepare as job
-    from transnets.jobs.session import lasting
+    from transnets.jobs.places import for_preparing
 
-    data = override(data, {"corpus": data.corpus and lasting(data.corpus)})
-    corpus = job.prepare(data, f"{lasting(storage.root())}/corpora")
+    corpus = job.prepare(*for_preparing(data))
     return f"{describe(corpus.manifest)}\nThe corpus is in {corpus.url}"
 
 

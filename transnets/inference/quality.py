@@ -93,7 +93,11 @@ def explanation_quality(known: Knowledge, count: int, split: Split) -> dict[str,
         gaps = np.abs(reviews.rating[others] - prediction)
         chosen[1:3, index] = random.choice(others), random.choice(others[gaps == gaps.min()])
 
-    idf = word_rarity(reviews.texts, histories.rows, len(known.saved.trained.corpus.vectors)) ** 2
+    trained = known.saved.trained
+    if trained.words:  # it has counted these very rows
+        idf = trained.words.rarity**2
+    else:
+        idf = word_rarity(reviews.texts, histories.rows, len(trained.corpus.vectors)) ** 2
     real, *shown = (_counts(reviews.texts.take(each), len(idf)) for each in (rows, *chosen))
     measures = {
         "rating_gap": np.abs(reviews.rating[chosen] - reviews.rating[rows]).astype(float),

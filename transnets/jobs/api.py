@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from transnets import storage
 from transnets.config import Settings, flatten, resolve
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError, explained
 from transnets.evaluation.report import describe
 from transnets.flags import from_mapping
 from transnets.jobs import prepare as preparing
-from transnets.jobs.session import as_guest, lasting
+from transnets.jobs.places import for_preparing
+from transnets.jobs.session import as_guest
 
 Folder = str | os.PathLike[str] | None
 
@@ -42,8 +42,7 @@ def train(reviews: Any, run: Folder, settings: Mapping[str, Any] | None) -> Run:
 def prepare(reviews: Any, corpus: Folder, settings: Mapping[str, Any] | None) -> Corpus:
     with explained(), as_guest():
         chosen, frame = _request(reviews, settings, {"data.corpus": corpus})
-        data, cache = resolve(chosen).data, f"{lasting(storage.root())}/corpora"
-        data.corpus = data.corpus and lasting(data.corpus)
+        data, cache = for_preparing(resolve(chosen).data)
         return (
             preparing.prepare(data, cache) if frame is None else preparing.prepare_frame(frame, data, cache)
         )

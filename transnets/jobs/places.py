@@ -4,7 +4,7 @@ import time
 import uuid
 
 from transnets import storage
-from transnets.config import Settings, override
+from transnets.config import DataSettings, Settings, override
 from transnets.corpus.demo import demo_source
 from transnets.jobs.session import lasting
 from transnets.progress import say
@@ -32,6 +32,12 @@ def with_data(settings: Settings) -> Settings:
 
 def locate(settings: Settings) -> Settings:
     return with_data(with_places(settings))
+
+
+def for_preparing(data: DataSettings) -> tuple[DataSettings, str]:
+    """The settings and the corpus cache of a job that only prepares, and so has no run's folder."""
+    data = override(data, {"corpus": data.corpus and lasting(data.corpus)})
+    return data, f"{lasting(storage.root())}/corpora"
 
 
 def corpus_cache(run: str) -> str:
