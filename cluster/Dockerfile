@@ -1,5 +1,5 @@
 # The image of every node, on KubeRay and on virtual machines. From the top of the checkout:
-#   docker build --file cluster/Dockerfile --tag registry.example.com/transnets:0.1.0 .
+#   docker build --platform linux/amd64 --file cluster/Dockerfile --tag registry.example.com/transnets:0.1.0 .
 # PyPI's torch brings its own CUDA libraries, so a node needs only the NVIDIA driver.
 FROM python:3.11-slim-bookworm
 
@@ -18,6 +18,8 @@ RUN pip install --no-cache-dir --constraint constraints.txt . boto3 \
 COPY rayjobs rayjobs
 COPY configs configs
 
+# GKE mounts the NVIDIA driver in /usr/local/nvidia, and leaves it to the image to look there.
 ENV RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

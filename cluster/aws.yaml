@@ -21,7 +21,10 @@ docker:
   run_options:
     - --env TRANSNETS_STORAGE=s3://my-bucket/transnets
     - --env AWS_DEFAULT_REGION=us-west-2
+    - --env AWS_METADATA_SERVICE_NUM_ATTEMPTS=10  # EC2 throttles processes that ask for credentials together
     - --ulimit nofile=65536:65536
+  worker_run_options:
+    - --env NVIDIA_VISIBLE_DEVICES=all  # Ray picks NVIDIA's runtime, which shows no GPU without this
 
 # ImageId: a current Ubuntu AMI with Docker, the NVIDIA container toolkit and a driver for torch's CUDA.
 head_node_type: head
@@ -52,8 +55,10 @@ head_setup_commands: []
 
 # The dashboard stays on the head's loopback: `ray dashboard cluster/aws.yaml` tunnels to it.
 head_start_ray_commands:
+  - ray stop
   - >-
     cd /opt/transnets && ray start --head --port=6379 --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - ray stop
   - cd /opt/transnets && ray start --address=$RAY_HEAD_IP:6379

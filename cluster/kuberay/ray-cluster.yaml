@@ -10,6 +10,7 @@ spec:
     mode: token
   enableInTreeAutoscaling: true
   autoscalerOptions:
+    version: v2  # what Ray runs here. Told so, KubeRay replaces a failed pod rather than restart it.
     idleTimeoutSeconds: 300
   headGroupSpec:
     serviceType: ClusterIP

@@ -1,12 +1,16 @@
 """The files in cluster/, against the schemas of the tools that read them."""
 
+import json
 import os
+import re
 import shlex
 from pathlib import Path
 
+import botocore.session
 import jsonschema
 import pytest
 import yaml
+from botocore.validate import validate_parameters
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -14,6 +18,8 @@ from transnets.jobs.nodes import Nodes, groups_of
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
 AWS = yaml.safe_load((CLUSTER / "aws.yaml").read_text())
+DOCKERFILE = (CLUSTER / "Dockerfile").read_text()
+MANUAL = (CLUSTER.parent / "docs/cluster.md").read_text()
 
 
 def manifests(kind):
@@ -95,6 +101,44 @@ def test_ray_accepts_the_vm_file():
     validate_config(config)
     assert config["head_setup_commands"] == config["worker_setup_commands"] == []
     assert any("TRANSNETS_STORAGE=s3://" in option for option in config["docker"]["run_options"])
+
+
+def variables(role):
+    """What `ray up` gives the container of a head or of a worker."""
+    options = AWS["docker"]["run_options"] + AWS["docker"].get(f"{role}_run_options", [])
+    return dict(re.findall(r"--env (\w+)=(\S+)", " ".join(options)))
+
+
+def test_workers_see_their_gpus_and_no_pod_sees_those_of_others():
+    assert variables("worker")["NVIDIA_VISIBLE_DEVICES"] == "all"
+    assert "NVIDIA_VISIBLE_DEVICES" not in DOCKERFILE
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in DOCKERFILE
+
+
+@pytest.mark.parametrize("role", ["head", "worker"])
+def test_a_vm_can_be_started_twice_and_asks_again_for_credentials(role, monkeypatch):
+    assert AWS[f"{role}_start_ray_commands"][0] == "ray stop"
+    for name, value in variables(role).items():
+        monkeypatch.setenv(name, value)
+    assert botocore.session.Session().get_config_variable("metadata_service_num_attempts") > 1
+
+
+def test_the_image_is_built_for_the_nodes():
+    for text in (DOCKERFILE, MANUAL):
+        assert re.findall(r"docker build (\S+ \S+)", text) == ["--platform linux/amd64"]
+
+
+def test_kuberay_is_told_the_autoscaler_that_ray_runs():
+    [cluster] = manifests("RayCluster")
+    assert cluster["spec"]["autoscalerOptions"]["version"] == "v2"
+
+
+def test_s3_accepts_the_manuals_lifecycle_rule():
+    [rules] = re.findall(r"--lifecycle-configuration '(.*?)'", MANUAL, re.DOTALL)
+    call = (
+        botocore.session.Session().get_service_model("s3").operation_model("PutBucketLifecycleConfiguration")
+    )
+    validate_parameters({"Bucket": "b", "LifecycleConfiguration": json.loads(rules)}, call.input_shape)
 
 
 def test_the_limits_of_both_autoscalers_are_understood():
