@@ -8,10 +8,11 @@ import tracemalloc
 import zipfile
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from transnets.errors import UserError
-from transnets.reading import reviews
+from transnets.reading import lines, reviews
 from transnets.reading.lines import LONGEST_RECORD
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import list_files
@@ -24,7 +25,7 @@ SEMICOLONS = 'user_id;item_id;rating;text\n007;a;4,5;"Très bon, ""vraiment"""\n
 
 
 def zipped(*contents):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for number, content in enumerate(contents):
             archive.writestr(f"{number}.csv", content)
     return stream.getvalue()
@@ -140,12 +141,54 @@ def test_a_large_file_streams_and_its_lines_stay_numbered(name, header, row, wri
         read(write(name, content + "broken\n"))
 
 
+@pytest.mark.parametrize("between", [0, 1, 50])
+@pytest.mark.parametrize("separator", ",\t")
+def test_two_stray_quotes_swallow_no_row(between, separator, write, read):
+    rows = ['u,i,5,"Great', *["u,j,3,fine"] * between, 'u,k,4,size 12"']
+    path = write("a.csv", (HEADER + "\n".join(rows)).replace(",", separator))
+    with pytest.raises(UserError, match=f"line 2 opens a quote that closes only at line {between + 3}"):
+        read(path)
+    assert read(path, quoted=False).rows == between + 2
+    assert read(path, quoted=True).rows == 1
+    assert read(path, skip_bad_lines=True).dropped == {"bad line": between + 2}
+
+
+def test_a_review_with_lists_in_it_is_one_row(write, read):
+    text = "Pros:\nlight, cheap, 2 years old, quiet\nred,green,blue,black\nSizes:\n1,2,3,4"
+    assert read(write("a.csv", f'{HEADER}u,i,5,"{text}"\n'))["text"] == [text]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "filler"), list(zip(PACKERS, ["\n", " ", ",,,\n", "{}\n", LINE], strict=True))
+)
+def test_packed_filler_is_refused(suffix, filler, write, read, monkeypatch):
+    monkeypatch.setattr(lines, "STRETCH", 1 << 20)
+    content = (CLEAN if "," in filler[0] else LINE) + filler * ((1 << 20) // len(filler) + 1)
+    with pytest.raises(UserError, match="limit of 200 times its size"):
+        read(write(f"a.{suffix}", PACKERS[suffix](content.encode())), skip_bad_lines=True)
+
+
+@pytest.mark.parametrize(("start", "filler"), [("", "\n"), (LINE, "x\n"), (CLEAN, ",,,\n")])
+def test_lines_that_hold_no_row_have_a_limit(start, filler, write, read, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK", 200)
+    monkeypatch.setattr(lines, "MOST_FILLER", 1000)
+    assert read(write("a", start + filler * 900 + (start or LINE)), skip_bad_lines=True).table.num_rows
+    with pytest.raises(UserError, match="limit of 1,000 empty or broken lines"):
+        read(write("a", start + filler * 2000), skip_bad_lines=True)
+
+
+def test_filler_in_parquet_is_refused(tmp_path, read):
+    pq.write_table(pa.table(dict.fromkeys(HEADER.strip().split(","), pa.nulls(3_000_000))), tmp_path / "a.pq")
+    with pytest.raises(UserError, match="limit of 10 to a byte"):
+        read(tmp_path)
+
+
 def test_a_review_of_megabytes_loads(write, read):
     assert read(write("a.csv", HEADER + "u,i,3," + "x" * 3_000_000))["text"] == ["x" * 3_000_000]
 
 
 def test_an_endless_line_is_refused_in_little_memory(write, read):
-    endless = gzip.compress(b"x" * (1 << 20)) * (5 * LONGEST_RECORD >> 20)
+    endless = gzip.compress(b"x" * (1 << 20)) * (7 * LONGEST_RECORD >> 21)
     path = write("a.json.gz", gzip.compress(LINE.encode()) + endless + gzip.compress(b"\n" + LINE.encode()))
     tracemalloc.start()
     try:

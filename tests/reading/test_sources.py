@@ -62,3 +62,35 @@ def test_layouts_may_mix_and_then_fix_no_scale(tmp_path, read):
     (tmp_path / "c.csv").touch()
     result = read(tmp_path)
     assert (result["rating"], result.scale) == ([4, 9], None)
+
+
+@pytest.mark.parametrize("source", ["*.json", "**/*.json", "?.json", "."])
+def test_brackets_in_a_folder_that_exists_are_no_pattern(source, tmp_path, monkeypatch):
+    for folder in ("exp[1]", "exp1"):
+        storage.write_bytes(f"{tmp_path}/{folder}/a.json", REVIEW)
+    monkeypatch.chdir(tmp_path / "exp[1]")
+    for spelled in (source, storage.absolute(source)):
+        assert [file.url for file in list_files(spelled)] == [f"{tmp_path}/exp[1]/a.json"]
+    assert [file.url for file in list_files(f"{tmp_path}/exp[12]/a.json")] == [f"{tmp_path}/exp1/a.json"]
+
+
+@pytest.mark.parametrize("name", ["run.json", "tune.json", "compare.json", "manifest.json"])
+def test_only_our_own_records_hide_their_folder(name, tmp_path):
+    contents = {
+        f"crawl/{name}": b'{"format": "jsonl", "settings": {"pages": 3}}',
+        f"named/{name}": REVIEW,
+        f"ours/{name}": b'{"format": 1, "corpus": null, "settings": {}}',
+        "unfinished/.preparing/unfinished": b"",
+        "like/arrays/user.npy": b"",
+    } | {f"{folder}/a.jsonl": REVIEW for folder in ("crawl", "ours", "unfinished", "like", "output")}
+    for path, content in contents.items():
+        storage.write_bytes(f"{tmp_path}/{path}", content)
+
+    def names(source):
+        files = list_files(f"{tmp_path}/{source}", f"{tmp_path}/output")
+        return [file.url.removeprefix(f"{tmp_path}/") for file in files]
+
+    assert names("") == ["crawl/a.jsonl", "like/a.jsonl", "like/arrays/user.npy", f"named/{name}"]
+    assert names("**/*.jsonl") == ["crawl/a.jsonl", "like/a.jsonl"]
+    with pytest.raises(UserError, match=r"did you mean --data\.corpus"):
+        names("ours")

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +14,6 @@ from transnets.errors import UserError
 from transnets.reading.reviews import check_source, read_reviews
 from transnets.reading.sources import SourceFile, list_files
 from transnets.reading.tables import FRAME, StoredFrame
-
-# The first visible file of a corpus, a run, a comparison and a sweep.
-MARKS = ("/arrays/user.npy", "/run.json", "/compare.json", "/tune.json")
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ def plan(data: DataSettings, cache: str) -> Corpus | Request:
     """The corpus if it is there already, or else the request to build it."""
     if data.source is None:
         return _open(data)
-    return plan_files(_review_files(data.source, data.corpus or cache), data, cache)
+    return plan_files(list_files(data.source, data.corpus or cache), data, cache)
 
 
 def plan_files(files: Sequence[SourceFile], data: DataSettings, cache: str) -> Corpus | Request:
@@ -68,20 +64,6 @@ def _fingerprint(files: Sequence[SourceFile], data: DataSettings) -> str:
     return hashlib.sha256(json.dumps([FORMAT, identify(files), shaping(data)]).encode()).hexdigest()[:16]
 
 
-def _review_files(source: str, output: str) -> list[SourceFile]:
-    """The source's files, without those of any corpus or run that lies among them."""
-    files = list_files(source)
-    ours = [file.url.removesuffix(mark) for file in files for mark in MARKS if file.url.endswith(mark)]
-    if not f"{_real(source)}/".startswith(f"{_real(output)}/"):  # a glob may match just a part of ours
-        ours.append(output)
-    folders = tuple(f"{_real(url)}/" for url in ours)
-    if not (files := [file for file in files if not _real(file.url).startswith(folders)]):
-        raise UserError(
-            f"--data.source {source} holds only a prepared corpus, or a run; did you mean --data.corpus?"
-        )
-    return files
-
-
 def _open(data: DataSettings) -> Corpus:
     if data.corpus is None:
         raise UserError("give --data.source, or --data.corpus for a corpus that is already prepared")
@@ -106,7 +88,3 @@ def _require_times(files: Sequence[SourceFile], data: DataSettings) -> None:
     raise UserError(
         f"--data.split time needs the reviews' times, and {data.source or FRAME} starts with none"
     )
-
-
-def _real(url: str) -> str:
-    return storage.absolute(url) if storage.is_remote(url) else os.path.realpath(storage.absolute(url))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
@@ -14,6 +15,10 @@ from transnets.reading.layouts import Records
 from transnets.reading.lines import LONGEST_RECORD, TOO_LONG, UNDECODED, Lines
 
 STRAY_QUOTE = "has a quote that does not close at its cell's end (--data.quoted false reads quotes as text)"
+SWALLOWS = (
+    "opens a quote that closes only at line {}, and the lines between look like rows "
+    "(if they are, say --data.quoted false; if they are one cell, --data.quoted true)"
+)
 
 
 def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) -> Iterator[Records]:
@@ -28,10 +33,15 @@ def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) ->
     above = lines.first - 1 + header.lines  # the reader counts its lines from here
     done, block_end = 0, lines.last - above
     cells: list[str] = []
+    row_like = None if lines.settings.quoted else _row_like(header)
     while True:
         try:
             for row in reader:
-                if len(row) == width and row[0] > " " and not may_hold_bytes:
+                if reader.line_num - done > 1 and row_like and _swallows(row, header, row_like):
+                    lines.reject(
+                        above + done + 1, SWALLOWS.format(above + reader.line_num), reader.line_num - done
+                    )
+                elif len(row) == width and row[0] > " " and not may_hold_bytes:
                     cells += pick(row)
                 elif _filled(row):
                     if fault := _fault(row, header):
@@ -48,6 +58,24 @@ def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) ->
             lines.reject(above + done + 1, fault, reader.line_num - done)
             done = reader.line_num
     yield _records(header, cells, lines)
+
+
+def _row_like(header: Header) -> re.Pattern[str]:
+    """A line with a row's cells, whose ids and rating do not look like the words after a comma."""
+    separator = re.escape(header.separator)
+    cell = rf"[^{separator}\n]*"
+    shapes = {"user": rf"(?=\S){cell}", "item": rf"(?=\S){cell}", "rating": rf"(?: ?[-\d]{cell})?"}
+    by_column = {column: shapes.get(role, cell) for role, column in header.layout.columns.items()}
+    return re.compile(rf"\n{separator.join(by_column.get(name, cell) for name in header.columns)}(?=\n|\Z)")
+
+
+def _swallows(row: list[str], header: Header, row_like: re.Pattern[str]) -> bool:
+    """Whether a record of several lines may well be several rows between two stray quotes."""
+    text = "\n" + header.separator.join(row)
+    if (count := len(row_like.findall(text))) < 2:
+        return False
+    filled = sum(map(bool, text.split("\n")))
+    return 2 * count >= filled if count > 3 else count == filled and "rating" in header.layout.columns
 
 
 def _filled(cells: Sequence[str]) -> bool:

@@ -19,6 +19,10 @@ from transnets.reading.settings import SourceSettings
 BLOCK = 1 << 20  # characters
 LONGEST_RECORD = 16 << 20  # characters
 TOO_LONG = f"is longer than the limit of {LONGEST_RECORD:,} characters"
+# A file is refused as filler past either of these. Reviews pack about 4 to 1, and a spreadsheet may pad
+# its export with a million empty rows.
+MOST_PACKED, STRETCH = 200, 64 << 20  # characters to a stored byte, over so many characters
+MOST_FILLER, FILLER_A_ROW = 2_000_000, 100  # lines, and so many more for each row
 UNDECODED = re.compile("[\ud800-\udfff]")  # what `surrogateescape` puts in place of bytes that are not text
 JSON_DOCUMENT = re.compile(r"[\ufeff\s]*(\[\s*[{\]]|\{\s*\n)")  # an array, or an object of several lines
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
@@ -73,7 +77,9 @@ class Lines:
         self.name, self.stored, self.settings = name, stored, settings
         self.first = 1  # the number of the latest block's first line
         self.last = 0  # and of its last
+        self.rows = 0  # found in the blocks so far
         self._bad = 0
+        self._stretch = self._stretch_start = 0  # characters, and where they began in the stored file
         unpack = UNPACKERS.get(PurePosixPath(name).suffix.lower())
         self._stream = _UpToDamage(unpack(stored) if unpack else stored)
 
@@ -89,6 +95,11 @@ class Lines:
                 raise UserError(f"{self.name} is cut short or damaged at line {self.last + 1}: {damage}")
             if not block:
                 return
+            if self.first > MOST_FILLER + FILLER_A_ROW * self.rows:
+                raise UserError(
+                    f"{self.name} has only {self.rows:,} rows in its first {self.first - 1:,} lines, "
+                    f"past the limit of {MOST_FILLER:,} empty or broken lines: remove those"
+                )
             if self.first == 1:
                 block = block.removeprefix("\ufeff")
             if not block.endswith("\n"):
@@ -109,12 +120,23 @@ class Lines:
             )
         start = block.rfind("\n") + 1
         block += text.readline(LONGEST_RECORD + 1 - (len(block) - start))
+        self._count(block)
         if len(block) - start <= LONGEST_RECORD or block.endswith("\n"):
             return block
         self.reject(self.last + block.count("\n") + 1, TOO_LONG)
         while (rest := text.readline(BLOCK)) and not rest.endswith("\n"):
-            pass
+            self._count(rest)
         return block[:start] + "\n"
+
+    def _count(self, text: str) -> None:
+        self._stretch += len(text)
+        if self._stretch >= STRETCH:
+            if self._stretch > MOST_PACKED * (self.stored.tell() - self._stretch_start):
+                raise UserError(
+                    f"{self.name} unpacks to more than the limit of {MOST_PACKED} times its size, as filler "
+                    "does: if it really holds reviews, unpack it first"
+                )
+            self._stretch, self._stretch_start = 0, self.stored.tell()
 
     def _not_text(self, line: int) -> UserError:
         return UserError(

@@ -4,15 +4,13 @@ from collections.abc import Generator, Sequence
 from itertools import chain, dropwhile
 from pathlib import PurePosixPath
 
-from transnets import storage
 from transnets.errors import UserError
 from transnets.reading.layouts import Records
 from transnets.reading.lines import DAMAGE, Lines
 from transnets.reading.settings import SourceSettings, check_settings
-from transnets.reading.sources import SourceFile
+from transnets.reading.sources import SourceFile, open_file
 from transnets.reading.tables import StoredFrame, read_parquet, read_stored
 
-READ_AHEAD = 8 << 20  # bytes from a bucket at a time, and so the cost of a look at a file's start
 PARQUET = {".parquet", ".parq", ".pq"}
 JSON = {".json", ".jsonl", ".ndjson"}
 UNPACK_FIRST = {".tar", ".tgz", ".7z", ".rar"}
@@ -40,9 +38,8 @@ def read_records(
         raise UserError(f"{file.url} is an archive: unpack it first")
     if PurePosixPath(file.url.lower()).suffix in SAVE_AS_CSV:
         raise UserError(f"{file.url} is a spreadsheet: save it as CSV first")
-    filesystem, path = storage.locate(file.url)
     try:
-        with filesystem.open(path, "rb", block_size=READ_AHEAD) as stored:
+        with open_file(file.url) as stored:
             if is_parquet(file):
                 yield from read_parquet(file, stored, settings, needs)
                 return
@@ -54,6 +51,8 @@ def read_records(
                 from transnets.reading.jsonl import read_json_lines as parse
             else:
                 from transnets.reading.delimited import read_delimited as parse
-            yield from parse(lines, chain([first], blocks), needs)
+            for records in parse(lines, chain([first], blocks), needs):
+                lines.rows += len(records.table)
+                yield records
     except DAMAGE as error:
         raise UserError(f"cannot read {file.url}: {getattr(error, 'strerror', None) or error}") from None

@@ -1,12 +1,17 @@
 """From what the user typed to the files that it names."""
 
 import hashlib
+import json
 import os
 import re
 import stat
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
-from typing import Any
+from typing import IO, Any
+
+from fsspec import AbstractFileSystem
+from fsspec.utils import glob_translate
 
 from transnets import storage
 from transnets.errors import UserError
@@ -15,6 +20,15 @@ from transnets.errors import UserError
 NOT_DATA = re.compile(
     r"(^|/)([._]|~\$|(readme|licen[cs]e)(\.txt)?$)|\.(md|pdf|crc|md5|sha\d+)$", re.IGNORECASE
 )
+RECORD = re.compile(r"/(manifest|run|compare|tune)\.json$")  # of a corpus, a run, a comparison or a sweep
+UNFINISHED = re.compile(r"/\.preparing(/|$)")  # in a corpus that has no record yet
+LARGEST_RECORD = 64 << 20  # bytes
+# What file systems call the fact that changes with a file's content, the surest first.
+STAMPS = ("ETag", "etag", "generation", "blob_id", "Content-MD5", "Last-Modified", "last_modified", "mtime")
+READ_AHEAD = 8 << 20  # bytes from a bucket at a time, and so the cost of a look at a file's start
+WEB = ("http://", "https://")
+
+Listing = dict[str, dict[str, Any]]  # path -> what the file system says of it
 
 
 @dataclass(frozen=True)
@@ -24,43 +38,116 @@ class SourceFile:
     stamp: str  # changes when the content does: the modification time in nanoseconds, an ETag or a hash
 
 
-def list_files(source: str) -> list[SourceFile]:
-    """The files of a file, a folder (at any depth) or a glob, sorted."""
+def list_files(source: str, output: str | None = None) -> list[SourceFile]:
+    """The files of a file, a folder (at any depth) or a glob, sorted.
+
+    Given the folder of a job's `output`, it leaves that out, and any other corpus or run among the files.
+    """
     if not source.strip():
         raise UserError("the path to read is empty: give a file, a folder or a glob")
     filesystem, path = storage.locate(source)
     try:
-        # A name that exists is meant literally, even if it holds brackets.
-        is_pattern = has_magic(path) and not filesystem.exists(path)
-        given = (
-            re.sub(r"[^/]*[*?[].*", "", path) if is_pattern else path
-        )  # the part that the user spelled out
-        files: dict[str, dict[str, Any]] = {}
-        for match in filesystem.glob(path, detail=True).values() if is_pattern else [filesystem.info(path)]:
-            name = match["name"].rstrip("/")
-            is_folder = match["type"] != "file" and filesystem.isdir(name)
-            files |= filesystem.find(name, detail=True) if is_folder else {name: match}
-        names = sorted(name for name in files if not NOT_DATA.search(name[len(given) :]))
-        describe = _remote_file if storage.is_remote(source) else _local_file
-        listed = [describe(name, files[name]) for name in names]
+        root, pattern = _literal_start(filesystem, path)
+        files, seen = _walk(filesystem, root, pattern)
+        names = sorted(name for name in files if not NOT_DATA.search(name[len(root) :]))
+        if not names:
+            raise UserError(f"no file matches {source}" if pattern else f"there are no files in {source}")
+        if output is not None:
+            ours = _our_records(filesystem, {name: seen[name] for name in seen if name != root}, root, names)
+            names = [name for name in names if not f"{name}/".startswith(ours)]
+        scheme = source.split("://")[0] + "://" if storage.is_remote(source) else ""
+        listed = [_remote_file(scheme, name, files[name]) if scheme else _local_file(name) for name in names]
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"there is no file or folder {source}") from None
     except OSError as error:
         raise UserError(f"cannot read {source}: {error.strerror or error}") from None
+    if output is not None and not _real(source).startswith(real := _real(output)):
+        listed = [file for file in listed if not _real(file.url).startswith(real)]
     if not listed:
-        raise UserError(f"no file matches {source}" if is_pattern else f"there are no files in {source}")
+        raise UserError(f"{source} holds only a prepared corpus, or a run; did you mean --data.corpus?")
     return listed
 
 
-def _remote_file(path: str, info: dict[str, Any]) -> SourceFile:
-    return SourceFile(f"s3://{path}", info["size"], info["ETag"].strip('"'))
+def _literal_start(filesystem: AbstractFileSystem, path: str) -> tuple[str, str]:
+    """The start of `path` that is no pattern, and the rest. A name that exists is none, brackets or not."""
+    if has_magic(path) and not filesystem.exists(path):
+        parts = path.split("/")
+        for end, part in enumerate(parts):
+            if has_magic(part) and not filesystem.exists("/".join(parts[: end + 1])):
+                return "/".join(parts[:end]) + "/", "/".join(parts[end:])
+    return path, ""
 
 
-def _local_file(path: str, _: dict[str, Any]) -> SourceFile:
+def _walk(filesystem: AbstractFileSystem, root: str, pattern: str) -> tuple[Listing, Listing]:
+    """The files that are meant, and all that was seen on the way to them."""
+    if pattern:  # fsspec's own glob would take brackets in `root` for a part of the pattern
+        depth = None if "**" in pattern else pattern.count("/") + 1
+        seen = filesystem.find(root, maxdepth=depth, withdirs=True, detail=True)
+        fits = re.compile(re.escape(root) + glob_translate(pattern)).match
+        matches = {name: info for name, info in seen.items() if fits(name) and name != root[:-1]}
+    else:
+        seen, matches = {}, {root: filesystem.info(root)}
+    files: Listing = {}
+    for name, info in matches.items():
+        is_folder = info["type"] != "file" and filesystem.isdir(name)
+        files |= filesystem.find(name, detail=True) if is_folder else {name: info}
+    return {name: info for name, info in files.items() if not name.endswith("/")}, seen | files
+
+
+def _our_records(
+    filesystem: AbstractFileSystem, seen: Listing, root: str, names: list[str]
+) -> tuple[str, ...]:
+    """The folders that we wrote, known by their records' content. Another program's hides only itself."""
+    ours = {name[: mark.start() + 1] for name in seen if (mark := UNFINISHED.search(name))}
+    for name, info in seen.items():
+        if name.startswith(tuple(ours)) or not RECORD.search(name) or info["size"] > LARGEST_RECORD:
+            continue
+        folder = name[: name.rindex("/") + 1]
+        with suppress(ValueError, RecursionError, IsADirectoryError), filesystem.open(name) as file:
+            match json.load(file):
+                case {"format": int(), "settings": dict()} as record if record.keys() & {"corpus", "digest"}:
+                    if folder != root or name in names:  # a glob may pick the user's files from beside ours
+                        ours.add(folder)
+                case dict(record) if not _holds_rows(record):
+                    ours.add(f"{name}/")
+    return tuple(ours)
+
+
+def _holds_rows(record: dict[str, Any]) -> bool:
+    """Whether a JSON object may be a review, or have some inside it."""
+    return bool(re.search(r'"(user|reviewer|customer)_?id"', json.dumps(record), re.IGNORECASE))
+
+
+def _real(url: str) -> str:
+    return (
+        storage.absolute(url) if storage.is_remote(url) else os.path.realpath(storage.absolute(url))
+    ) + "/"
+
+
+def _remote_file(scheme: str, path: str, info: dict[str, Any]) -> SourceFile:
+    url = path if "://" in path else scheme + path
+    stamp = next((str(info[name]).strip('"') for name in STAMPS if info.get(name)), None)
+    return SourceFile(url, info["size"], stamp) if stamp and info["size"] is not None else _hashed(url)
+
+
+def _local_file(path: str) -> SourceFile:
     status = os.stat(path)  # follows links, and keeps the nanoseconds that a listing rounds away
     if not stat.S_ISREG(status.st_mode):
         raise UserError(f"{path} is not a regular file: save it to one first")
     if storage.in_job_copy(path):  # unpacked anew for each job, so its time says nothing
-        with open(path, "rb") as file:
-            return SourceFile(path, status.st_size, hashlib.file_digest(file, "sha256").hexdigest())
+        return _hashed(path)
     return SourceFile(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _hashed(url: str) -> SourceFile:
+    digest = hashlib.sha256()
+    with open_file(url) as file:
+        while content := file.read(READ_AHEAD):
+            digest.update(content)
+        return SourceFile(url, file.tell(), digest.hexdigest())
+
+
+def open_file(url: str) -> IO[bytes]:
+    """A web server need not serve parts of a file, so from one it comes as a stream."""
+    filesystem, path = storage.locate(url)
+    return filesystem.open(path, "rb", block_size=0 if url.startswith(WEB) else READ_AHEAD)

@@ -10,12 +10,13 @@ import pyarrow as pa
 from transnets import storage
 from transnets.errors import UserError
 from transnets.reading.layouts import Layout, Records, find_layout
-from transnets.reading.lines import UNDECODED
+from transnets.reading.lines import MOST_FILLER, UNDECODED
 from transnets.reading.settings import SourceSettings, check_settings
 from transnets.reading.sources import SourceFile
 
 FRAME = "the data frame"  # its name in messages
 ROWS = 2048  # at a time: small enough that long reviews fit in memory
+ROWS_A_BYTE = 10  # the most in a Parquet file of reviews; only filler packs so well
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ def read_parquet(
     name, size, done = source.url, stored.seek(0, 2), 0
     with _parquet(name, stored) as file:
         layout = find_layout(name, file.schema_arrow.names, settings, needs)
+        if "text" in needs and file.metadata.num_rows > MOST_FILLER + ROWS_A_BYTE * size:
+            raise UserError(
+                f"{name} has {file.metadata.num_rows:,} rows in {size:,} bytes, which is past the limit of "
+                f"{ROWS_A_BYTE} to a byte: remove the empty and repeated ones"
+            )
         rows = ROWS if "text" in needs else 64 * ROWS
         groups = source.groups if isinstance(source, RowGroups) else None
         for batch in file.iter_batches(rows, groups, sorted(set(layout.columns.values())), use_threads=False):
