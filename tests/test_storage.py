@@ -1,21 +1,28 @@
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
+from tests.proxy import failure, proxied, serving
 from transnets import storage
-from transnets.errors import UserError
+from transnets.errors import UserError, explained
+from transnets.flags import parse, settings_parser
 
 LARGE = bytes(range(256)) * 4096 * 60  # 60 MiB: more than one part of an upload, or one block of a read
 
 
-@pytest.fixture(params=["local", "s3"])
+@pytest.fixture(params=["", "s3://", "local://"], ids=["disk", "s3", "fsspec"])
 def folder(request, tmp_path):
-    return str(tmp_path / "top") if request.param == "local" else request.getfixturevalue("bucket") + "/top"
+    """local:// stands for file systems such as sftp://, which have real folders and no atomic uploads."""
+    top = request.getfixturevalue("bucket") if request.param == "s3://" else f"{request.param}{tmp_path}"
+    return f"{top}/top"
 
 
 def test_files_are_written_listed_read_and_removed(folder):
@@ -67,11 +74,133 @@ def test_a_node_fetches_each_version_once(bucket, monkeypatch):
     assert storage.local_file(url, "v2").read_bytes() == b"new"
 
 
-@pytest.mark.parametrize("url", ["gs://bucket/a", "s3://key:hush@bucket/a", "s3://"])
-def test_a_wrong_url_is_refused(url, s3_server):
-    with pytest.raises(UserError) as caught:
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [("s3://", "not a valid bucket"), ("gz://a/b", "unknown"), ("gs://a/b", "install gcsfs")],
+)
+def test_a_wrong_url_is_refused(url, message, s3_server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(UserError, match=message):
         storage.exists(url)
-    assert "hush" not in str(caught.value)
+
+
+SECRET_URLS = [
+    "s3://key:hush@bucket/a",
+    "s3://key:hu/hush@bucket/a",
+    "http://hush@HOST/a",
+    "http://HOST/a.csv?X-Amz-Signature=hush",
+    "ftp://me:hush@HOST/a",
+    "simplecache::http://hush@HOST/a",
+]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train --data.source URL",
+        "train --data.corpus URL",
+        "train --run.dir URL",
+        "train --config URL",
+        "prepare --data.source URL",
+        "tune --data.source URL",
+        "compare --run.dir URL",
+        "predict URL pairs.csv",
+    ],
+)
+def test_credentials_in_a_url_are_refused_unseen(refusal, command, silent_port, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pairs.csv").write_text("user_id,item_id\na,b\n")
+    host = f"127.0.0.1:{silent_port.getsockname()[1]}"
+    for url in SECRET_URLS:
+        line = refusal(*command.replace("URL", url.replace("HOST", host)).split())
+        assert "must not hold credentials" in line
+        assert "hush" not in line
+    assert storage.names(storage.root()) == []
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "abfs://box@me.dfs.core.windows.net/a",
+        "sftp://me@host:22/a",
+        "hf://datasets/a/b@main/c",
+        "s3://a/b=1/c?",
+    ],
+)
+def test_a_user_a_revision_or_a_glob_is_no_credential(url):
+    assert storage.absolute(url) == url
+
+
+def test_a_web_server_gives_files_and_settings_and_takes_none(tmp_path):
+    (tmp_path / "a.yaml").write_text("seed: 7")
+    with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as address:
+        assert storage.local_file(f"{address}/a.yaml", "v1").read_text() == "seed: 7"
+        assert parse(settings_parser("train", ""), ["--config", f"{address}/a.yaml"])[0].seed == 7
+        with pytest.raises(UserError, match="can only be read"):
+            storage.write_bytes(f"{address}/b", b"")
+
+
+def test_a_folders_marker_is_no_file(bucket):
+    """The S3 console and Hadoop write these empty keys. SeaweedFS hides some, so the listing is made up."""
+    keys = ["run/", "run/a"]
+
+    def rule(request):
+        if "list-type" in request.path:
+            listed = "".join(f"<Contents><Key>{key}</Key><Size>0</Size></Contents>" for key in keys)
+            return 200, f"<ListBucketResult>{listed}</ListBucketResult>".encode(), {}
+
+    with proxied(rule):
+        assert storage.names(f"{bucket}/run") == ["a"]
+        keys.pop()
+        assert storage.names(f"{bucket}/run") == []
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        failure(400, "RequestTimeout"),
+        failure(429, "TooManyRequests"),
+        (429, b"wait", {}),
+        failure(503, "SlowDown"),
+    ],
+    ids=["timeout", "429", "429 as text", "503"],
+)
+def test_a_passing_failure_of_any_request_is_tried_again(bucket, answer):
+    storage.exists(bucket)
+    failed = set()
+
+    def rule(request):
+        if request.command != "HEAD" and (request.command, request.path) not in failed:
+            failed.add((request.command, request.path))
+            return answer
+
+    with proxied(rule):
+        storage.write_bytes(f"{bucket}/a", b"a")
+        assert (storage.names(bucket), storage.read_bytes(f"{bucket}/a")) == (["a"], b"a")
+        storage.remove(f"{bucket}/a")
+    assert ({method for method, _ in failed}, storage.names(bucket)) == ({"PUT", "GET", "DELETE"}, [])
+
+
+def test_an_uploads_parts_are_of_one_size_as_r2_demands(bucket):
+    sizes = []
+    with (
+        proxied(lambda request: sizes.append(len(request.body)) if "partNumber" in request.path else None),
+        storage.writing(f"{bucket}/a") as file,
+    ):
+        file.write(LARGE)
+        file.write(LARGE[: 51 << 20])
+    assert len(sizes) == 3
+    assert sizes[0] == sizes[1] > sizes[2]
+
+
+def test_a_denied_write_names_its_path(bucket):
+    with (
+        proxied(lambda request: request.command == "PUT" and failure(403, "AccessDenied")),
+        pytest.raises(UserError) as caught,
+        explained(),
+    ):
+        storage.write_bytes(f"{bucket}/run/a", b"a")
+    assert str(caught.value) == f"S3 refused PutObject (AccessDenied): {bucket}/run/a"
 
 
 def test_reads_and_writes_outlast_a_30_second_outage(bucket, s3_server, ray_cluster):
@@ -95,7 +224,7 @@ def test_reads_and_writes_outlast_a_30_second_outage(bucket, s3_server, ray_clus
 
 def test_an_outage_that_lasts_ends_in_one_line(bucket, s3_server, monkeypatch):
     storage.write_bytes(f"{bucket}/a", b"a")
-    monkeypatch.setattr("transnets.s3.PatientS3.retries", 3)
+    monkeypatch.setattr("transnets.s3.RetryingS3.retries", 3)
     with storage.reading(f"{bucket}/a") as opened:
         s3_server.stop()
         with pytest.raises(UserError, match="no answer from 127"):
@@ -144,6 +273,18 @@ def test_a_wrong_set_up_fails_soon_in_one_line(bucket, silent_port, suffix, vari
     assert message in line
     for secret in ("hush", os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]):
         assert secret not in line
+
+
+@pytest.mark.parametrize("rights", [["s3:GetObject"], ["s3:GetObject", "s3:ListBucket"]])
+def test_a_public_bucket_needs_no_credentials(bucket, rights):
+    storage.write_bytes(f"{bucket}/a", b"a")
+    filesystem, name = storage.locate(bucket)
+    resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+    statement = {"Effect": "Allow", "Principal": "*", "Action": rights, "Resource": resources}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+    filesystem.call_s3("put_bucket_policy", Bucket=name, Policy=policy)
+    result = look(f"{bucket}/a", AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
+    assert (result.stdout, result.stderr) == ("True\n", "")
 
 
 def test_with_credentials_no_metadata_service_is_asked(bucket, silent_port):

@@ -89,7 +89,7 @@ def _with_remote_configs(arguments: Sequence[str]) -> list[str]:
         for part in (each.split("=", 1) if each.startswith("--config=") else [each])
     ]
     for index, (flag, url) in enumerate(pairwise(parts), 1):
-        if flag == "--config" and url.startswith("s3://"):
+        if flag == "--config" and "\n" not in url and storage.is_remote(url):
             if not storage.exists(url):
                 raise UserError(f"there is no --config file {url}")
             parts[index] = f"\n{storage.read_bytes(url).decode(errors='replace')}"

@@ -1,73 +1,106 @@
 """The S3 client behind `transnets.storage`: it waits out an outage, and reports a wrong set-up at once."""
 
+import asyncio
+import errno
 import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import s3fs
 from botocore import exceptions as aws
-from fsspec.asyn import sync_wrapper
 
 from transnets.errors import UserError
 
-UNREACHABLE = (aws.ConnectionError, aws.HTTPClientError, TimeoutError)
+OPTIONS = {
+    "use_listings_cache": False,  # other processes write where we read
+    "max_concurrency": 1,  # s3fs would not retry a parallel download that broke off
+    "fixed_upload_size": True,  # Cloudflare R2 refuses parts of unequal sizes
+    "config_kwargs": {"retries": {"total_max_attempts": 1}},  # botocore's waits are random
+}
+TRANSIENT = {408, 429, 500, 502, 503, 504, "RequestTimeout"}  # S3 sends the last with status 400
 
-_checked: set[str] = set()  # buckets that have answered this process
-
-
-def _is_outage(error: BaseException | None) -> bool:
-    if isinstance(error, aws.ClientError):
-        return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in (500, 502, 503, 504)
-    return isinstance(error, UNREACHABLE) and not isinstance(error, aws.SSLError)
-
-
-s3fs.core.set_custom_error_handler(_is_outage)
+_anonymous: dict[str, bool] = {}  # for each bucket that has answered this process
 
 
-class PatientS3(s3fs.S3FileSystem):
-    retries = 15  # s3fs's growing waits between them come to 104 seconds
+class RetryingS3(s3fs.S3FileSystem):
+    """Calls `before_rewrite` with the URL of a write or a removal that it is about to try again."""
 
-    async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
-        try:
-            return await super()._call_s3(*arguments, **options)
-        except Exception as error:
-            # s3fs repeats a whole read on top of each request in it. A UserError ends that too.
-            if _is_outage(error) or _is_outage(error.__cause__):
-                raise UserError(
-                    f"no answer from {_endpoint()}: check AWS_ENDPOINT_URL, the network and the server"
-                ) from None
-            raise
+    retries = 15  # the growing waits before them come to 104 seconds
 
-    call_s3 = sync_wrapper(_call_s3)
+    def __init__(self, before_rewrite: Callable[[str], None], **options: Any) -> None:
+        super().__init__(**options)
+        self._before_rewrite, self._hooked = before_rewrite, None
+
+    async def set_session(self, *arguments: Any, **options: Any) -> Any:
+        client = await super().set_session(*arguments, **options)
+        if client is not self._hooked:
+            self._hooked = client
+            client.meta.events.register("before-parameter-build.s3", _note_url)
+            client.meta.events.register("needs-retry.s3", self._needs_retry)
+        return client
+
+    async def _needs_retry(
+        self, attempts: int, response: Any, caught_exception: Any, operation: Any, request_dict: Any, **_: Any
+    ) -> int | None:
+        """botocore asks after every attempt. A server's own words may quote a key, so none is passed on."""
+        url = request_dict["context"]["transnets_url"]
+        if response:
+            status, code = response[0].status_code, response[1].get("Error", {}).get("Code")
+            if status == 403:
+                raise PermissionError(errno.EACCES, f"S3 refused {operation.name} ({code})", url)
+            if not {status, code} & TRANSIENT:
+                return None
+        elif isinstance(caught_exception, aws.SSLError):
+            return None
+        if attempts > self.retries:  # s3fs repeats a whole read on top of its requests, but not after this
+            raise UserError(
+                f"no answer from {_endpoint()}: check AWS_ENDPOINT_URL, the network and the server"
+            )
+        await asyncio.sleep(min(0.1 * 1.7 ** (attempts - 1), 15))
+        if operation.http["method"] not in ("GET", "HEAD"):
+            await asyncio.to_thread(self._before_rewrite, url)
+        return 0  # further seconds to wait
 
 
-class HastyS3(PatientS3):
-    retries = 2
-    connect_timeout = 3
-    read_timeout = 5
+class FailFastS3(RetryingS3):
+    retries, connect_timeout, read_timeout = 1, 3, 5
 
 
-def connect(path: str) -> PatientS3:
-    """The file system for `path` (bucket/key). The first use of a bucket checks that it can be listed."""
-    options = {
-        "use_listings_cache": False,  # other processes write where we read
-        "max_concurrency": 1,  # s3fs would not retry a parallel download that broke off
-        "config_kwargs": {"retries": {"total_max_attempts": 1}},  # botocore's waits are random
-    }
+def _note_url(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    context["transnets_url"] = f"s3://{params.get('Bucket')}/{params.get('Key') or params.get('Prefix', '')}"
+
+
+def connect(path: str, before_rewrite: Callable[[str], None]) -> RetryingS3:
+    """The file system for `path` (bucket/key). The first use of a bucket checks that it can be read."""
     bucket, _, key = path.partition("/")
-    if bucket not in _checked:
+    if bucket not in _anonymous:
         # A Ray worker may start in the middle of an outage, and its driver has already checked the address.
-        in_ray_worker = sys.argv[0].endswith("default_worker.py")
-        _check((PatientS3 if in_ray_worker else HastyS3)(**options), bucket, key)
-        _checked.add(bucket)
-    return PatientS3(**options)
+        ray = sys.modules.get("ray")
+        in_worker = ray and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+        client = partial(RetryingS3 if in_worker else FailFastS3, before_rewrite, **OPTIONS)
+        _anonymous[bucket] = _check(client, bucket, key)
+    return RetryingS3(before_rewrite, **OPTIONS, **({"anon": True} if _anonymous[bucket] else {}))
 
 
-def _check(filesystem: PatientS3, bucket: str, key: str) -> None:
-    # A server's or botocore's own words may quote a key, so none of them is passed on.
+def _check(client: Callable[..., RetryingS3], bucket: str, key: str) -> bool:
+    """Whether to read the bucket without credentials, as there are none and it is public."""
+    listing = {"Bucket": bucket, "Prefix": key, "MaxKeys": 1}
     try:
-        filesystem.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        try:
+            client().call_s3("list_objects_v2", **listing)
+            return False
+        except aws.NoCredentialsError:
+            with suppress(PermissionError):
+                client(anon=True).call_s3("list_objects_v2", **listing)
+                return True
+            with suppress(PermissionError):  # a public file in a bucket that cannot be listed
+                if key and client(anon=True).exists(f"{bucket}/{key}"):
+                    return True
+            raise
     except FileNotFoundError:
         raise UserError(f"there is no bucket s3://{bucket} at {_endpoint()}") from None
     except PermissionError:

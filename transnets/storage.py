@@ -1,4 +1,4 @@
-"""Local folders and buckets behind one interface. Every reader and writer gets its file system here."""
+"""Local folders and fsspec's URLs behind one interface. Every reader and writer gets its file system here."""
 
 import errno
 import json
@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +17,10 @@ from filelock import FileLock
 from transnets.errors import UserError
 
 JOB_COPY = re.compile(r"/.*?/runtime_resources/[a-z_]+_files(/[^/]+|$)")  # where Ray unpacks a job's files
+# A password, which may hold a slash; a token in place of a user; or a query, as in a signed link.
+CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|s3a?://[^/]*[@:]|\?.*=", re.IGNORECASE)
+
+claims: list[str] = []  # the files of the leases under which this process works: see `transnets.lease`
 
 
 def is_remote(url: str) -> bool:
@@ -27,21 +31,41 @@ def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system that holds `url`, and the path within it."""
     if not is_remote(url):
         return fsspec.filesystem("file", auto_mkdir=True), absolute(url)
-    scheme, path = url.split("://", 1)
-    if scheme != "s3":
-        raise UserError(f"{scheme}:// is not supported: give a local path or an s3:// URL")
-    if re.match("[^/]*[@:]", path):  # a secret may hold a slash
-        raise UserError("an s3:// URL must not hold credentials: set the AWS_* variables instead")
-    from transnets import s3  # slow to import
+    scheme, path = absolute(url).split("://", 1)
+    if scheme in ("s3", "s3a"):
+        from transnets import s3  # slow to import
 
-    return s3.connect(path), path.rstrip("/")
+        return s3.connect(path, require_lease), path
+    try:
+        filesystem, path = fsspec.url_to_fs(f"{scheme}://{path}")
+    except ImportError as error:  # fsspec names the package
+        raise UserError(f"{scheme}:// needs another package: {error}") from None
+    except Exception as error:  # its words may quote a secret from the file system's own settings
+        known = scheme.split("::")[0] in fsspec.available_protocols()
+        reason = f"{type(error).__name__}; check its address and credentials" if known else "unknown scheme"
+        raise UserError(f"cannot use {url}: {reason}") from None
+    filesystem.invalidate_cache()  # other processes write where we read
+    return filesystem, path
 
 
 def absolute(url: str) -> str:
-    """`url` in a form that means the same from any working directory."""
-    if is_remote(url):
-        return url.rstrip("/")
-    return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+    """`url` in a form that means the same from any working directory, and is safe to show and to store."""
+    if not is_remote(url):
+        return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+    if CREDENTIALS.search(url):
+        raise UserError(
+            "a URL must not hold credentials or a ?query, as it is shown and stored: leave them out, "
+            "and give credentials in variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for s3://"
+        )
+    return url if url.endswith("://") else url.rstrip("/")
+
+
+def require_lease(url: str) -> None:
+    """Refuse to change `url` if it lies in a folder that another job has taken over from this one."""
+    for claim in set(claims):
+        folder = claim.rpartition("/")[0]
+        if f"{url}/".startswith(f"{folder}/") and not exists(claim):
+            raise UserError(f"another job took over {folder} while this one was cut off, so this one stops")
 
 
 def in_job_copy(url: str) -> bool:
@@ -65,7 +89,7 @@ def exists(url: str) -> bool:
 
 
 def names(folder: str) -> list[str]:
-    """What lies directly in `folder`, sorted. A missing folder is empty."""
+    """What lies directly in `folder`, sorted. A missing folder is empty, and its marker in S3 is no file."""
     filesystem, path = locate(folder)
     try:
         entries = filesystem.ls(path, detail=False)
@@ -73,20 +97,23 @@ def names(folder: str) -> list[str]:
         return []
     if entries == [path] and filesystem.isfile(path):
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
-    return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries)
+    return sorted(entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries if entry != f"{path}/")
 
 
 def remove(url: str) -> None:
     """Delete a file or a whole folder, if it is there."""
     filesystem, path = locate(url)
+    require_lease(url)
     if not is_remote(url) and os.path.isdir(path):
         shutil.rmtree(path)  # fsspec would read brackets in the name as a pattern
     elif filesystem.isfile(path):
         filesystem.rm_file(path)
     else:
         # Some S3 servers keep listing a folder that has been emptied, so those go too, deepest first.
-        for entry in sorted(filesystem.find(path, withdirs=True), reverse=True):
-            filesystem.rm_file(entry)
+        for entry, info in sorted(filesystem.find(path, withdirs=True, detail=True).items(), reverse=True):
+            is_real_folder = info["type"] == "directory" and not filesystem.async_impl
+            with suppress(FileNotFoundError):
+                (filesystem.rmdir if is_real_folder else filesystem.rm_file)(entry)
 
 
 def reading(url: str, ahead: bool = True) -> IO[bytes]:
@@ -100,14 +127,8 @@ def writing(url: str) -> Iterator[IO[bytes]]:
     """A file that appears at `url` whole, or not at all."""
     filesystem, path = locate(url)
     if is_remote(url):
-        upload = filesystem.open(path, "wb")
-        try:
+        with _uploading(url) as upload:
             yield upload
-        except BaseException:
-            upload.discard()
-            upload.closed = True
-            raise
-        upload.close()
         return
     partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -120,6 +141,46 @@ def writing(url: str) -> Iterator[IO[bytes]]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _uploading(url: str) -> Iterator[IO[bytes]]:
+    """Object stores, which are fsspec's asynchronous file systems, show a file only once it is closed."""
+    filesystem, path = locate(url)
+    folder = path.rpartition("/")[0]
+    target = path if filesystem.async_impl else f"{folder}/.{uuid.uuid4().hex}.partial"
+    try:
+        if target != path:
+            filesystem.makedirs(folder, exist_ok=True)
+        upload = filesystem.open(target, "wb")
+    except NotImplementedError:
+        raise UserError(f"cannot write {url}: this kind of URL can only be read") from None
+    try:
+        yield upload
+        require_lease(url)
+    except BaseException:
+        if target == path:
+            upload.discard()
+            upload.closed = True
+        else:
+            upload.close()
+            filesystem.rm_file(target)
+        raise
+    upload.close()
+    if target != path:
+        filesystem.mv(target, path)
+
+
+def sync(folder: str) -> None:
+    """Return once a local folder and the files in it would outlast a power cut."""
+    if not is_remote(folder):
+        top = Path(absolute(folder))
+        for path in (*top.iterdir(), top, top.parent):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def read_bytes(url: str) -> bytes:

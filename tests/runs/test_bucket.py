@@ -1,12 +1,14 @@
 """A run with everything in a bucket."""
 
 import json
+import os
 import socket
 import sys
 import urllib.request
 from contextlib import closing, suppress
 
 import pytest
+import torch
 
 from tests.commands import Command, snapshot, wait_for
 from tests.toy import few_reviews, train_here, write_reviews
@@ -14,6 +16,7 @@ from transnets import storage
 from transnets.cli import main
 from transnets.config import DataSettings
 from transnets.corpus.build import build_corpus
+from transnets.training.checkpoints import Checkpoints, State
 from transnets.training.logbook import Logbook
 
 
@@ -35,6 +38,22 @@ def test_a_run_in_a_bucket_is_the_run_on_disk_and_holds_no_key(bucket, s3_server
     written = b"".join(content for content, _ in snapshot(bucket).values()) + str(capfd.readouterr()).encode()
     for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         assert s3_server.environment[key].encode() not in written
+
+
+def test_a_checkpoint_is_on_the_disk_before_its_mark_and_before_the_last_one_goes(tmp_path, monkeypatch):
+    checkpoints, old, new = Checkpoints(str(tmp_path)), *(tmp_path / f"checkpoint_{n:09d}" for n in (1, 2))
+    checkpoints.save(State(step=1), {"a": torch.ones(1)}, {})
+    unmarked, marked = set(), set()
+
+    def fsync(descriptor):
+        assert (old / "state.json").exists()
+        (marked if (new / "state.json").exists() else unmarked).add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    checkpoints.save(State(step=2), {"a": torch.ones(1)}, {})
+    assert not old.exists()
+    assert {path.stat().st_ino for path in new.glob("*.safetensors")} <= unmarked
+    assert {path.stat().st_ino for path in (new / "state.json", new, tmp_path)} <= marked
 
 
 # TensorBoard reads S3 through boto3 if it can import that, and otherwise through s3fs.

@@ -39,7 +39,9 @@ class Checkpoints:
         """Save this step, then drop every other checkpoint but the best."""
         for name, tensors in {"weights": weights, "optimiser": optimiser}.items():
             save_tensors(self.file(state.step, name), tensors)
+        storage.sync(self._folder(state.step))
         storage.write_json(f"{self._folder(state.step)}/{STATE}", asdict(state))
+        storage.sync(self._folder(state.step))
         for step in set(self._steps()) - {state.step, state.best_step}:
             storage.remove(f"{self._folder(step)}/{STATE}")
             storage.remove(self._folder(step))
