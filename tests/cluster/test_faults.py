@@ -127,7 +127,7 @@ def test_an_outage_a_dead_node_and_a_killed_job_change_nothing(cluster, tmp_path
     wait_for(lambda: not alive(workers), seconds=60)
     killed = saved_step(cluster, "broken")
     for path in cluster.files.find(f"{cluster.storage}/broken"):
-        if not path.endswith("/.lock"):
+        if "/.lock" not in path:
             cluster.files.cp_file(path, path.replace("/broken/", "/regrouped/"))
     cluster.add_worker(cpus=1)
     logs = succeeded(train(cluster, "broken"))

@@ -1,13 +1,15 @@
 import errno
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from tests.corpus.samples import files, reviews, write
+from transnets import storage
 from transnets.config import DataSettings
-from transnets.corpus import folder
 from transnets.corpus.build import build, build_corpus, in_process
 from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
@@ -21,12 +23,6 @@ STAGES = 4
 def data(tmp_path):
     write(tmp_path / "source" / "a.jsonl", reviews(200))
     return DataSettings(source=str(tmp_path / "source"), corpus=str(tmp_path / "corpus"), dimensions=8)
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(folder, "HEARTBEAT", 0.05)
-    monkeypatch.setattr(folder, "PATIENCE", 1.0)
 
 
 def before_stage(number, action):
@@ -122,8 +118,13 @@ def test_a_full_disk_is_one_line_and_frees_the_staged_files(data, tmp_path):
     assert not list(tmp_path.rglob("*.arrow"))
 
 
-def test_a_killed_jobs_leavings_are_cleared(data, tmp_path, impatient):
-    leavings = [".preparing/dead.claim", ".preparing/dead/rows-0-0.arrow", "train/part-00007.parquet"]
+def test_a_killed_jobs_leavings_are_cleared(data, tmp_path):
+    leavings = [
+        ".lock",
+        ".preparing/dead.claim",
+        ".preparing/dead/rows-0-0.arrow",
+        "train/part-00007.parquet",
+    ]
     for name in [*leavings, f"arrays/.{'0' * 32}.partial"]:
         write(tmp_path / "corpus" / name, [])
     build_corpus(data, data.corpus)
@@ -131,16 +132,33 @@ def test_a_killed_jobs_leavings_are_cleared(data, tmp_path, impatient):
     assert files(tmp_path / "corpus") == files(tmp_path / "clean")
 
 
-@pytest.mark.parametrize("stage", range(STAGES))
-def test_two_jobs_with_one_request_both_get_the_corpus(data, tmp_path, stage):
-    overtaken = build_corpus(data, data.corpus, before_stage(stage, lambda: build_corpus(data, data.corpus)))
-    assert overtaken.manifest == build_corpus(data, str(tmp_path / "clean")).manifest
-    assert files(tmp_path / "corpus") == files(tmp_path / "clean")
+def test_later_jobs_wait_for_the_first_and_write_no_corpus(data, anywhere, monkeypatch):
+    waiting, later = threading.Semaphore(0), []
+    monkeypatch.setattr("transnets.lease.HEARTBEAT", 0.1)
+    monkeypatch.setattr("transnets.lease.say", lambda line: "to end" in line and waiting.release())
+
+    def arrive():
+        for each in (data, replace(data, seed=1)):
+            later.append(pool.submit(build_corpus, each, anywhere, lambda *_: pytest.fail("it built")))
+            assert waiting.acquire(timeout=60)
+
+    with ThreadPoolExecutor(2) as pool:
+        first = build_corpus(data, anywhere, before_stage(2, arrive))
+    assert later[0].result().manifest == first.manifest
+    with pytest.raises(UserError, match=r"prepared with --data\.seed 0, not 1"):
+        later[1].result()
+    assert [name for name in storage.names(anywhere) if name.startswith(".")] == []
 
 
-def test_a_live_job_keeps_its_folder_from_another_request(data, impatient):
-    def intrude():
-        with pytest.raises(UserError, match="another job is preparing"):
-            build_corpus(replace(data, seed=1), data.corpus)
+def test_the_tasks_of_a_job_that_lost_its_folder_write_nothing(data, bucket, monkeypatch):
+    def flat_map(function, items):
+        [claim] = storage.claims
+        storage.remove(claim)
+        with monkeypatch.context() as worker:
+            worker.setattr(storage, "claims", [])
+            return list(in_process(function, items))
 
-    assert build_corpus(data, data.corpus, before_stage(2, intrude)).manifest.settings["seed"] == 0
+    with pytest.raises(UserError, match="another job took over"):
+        build_corpus(data, f"{bucket}/corpus", flat_map)
+    filesystem, path = storage.locate(f"{bucket}/corpus")
+    assert filesystem.find(path) == [f"{path}/.preparing/unfinished"]

@@ -85,7 +85,9 @@ def test_a_killed_sweep_in_a_bucket_goes_on_past_a_failed_trial(tmp_path, bucket
         job.until(lambda: statuses()[:2] == ["finished", "failed"])
     before = storage.read_json(f"{url}/trials.json")
     assert not storage.exists(f"{url}/result.json")
-    storage.remove(f"{url}/.lock")  # rather than wait for the dead job's lease to run out
+    for name in storage.names(url):
+        if name.startswith(".lock"):  # rather than wait for the dead job's lease to run out
+            storage.remove(f"{url}/{name}")
     with Command(*command) as job:
         assert job.wait() == 0
 

@@ -9,7 +9,7 @@ from transnets.cli import main
 from transnets.config import DataSettings
 from transnets.corpus.build import build_corpus
 from transnets.evaluation.report import describe
-from transnets.runs.lease import lease
+from transnets.lease import lease
 
 SHORT = {"train.max_steps": 2}
 
@@ -45,7 +45,13 @@ def test_a_live_job_keeps_its_folder(refusal, anywhere, corpus):
     with lease(anywhere):
         line = refusal("train", "--run.dir", anywhere, "--data.corpus", corpus.url)
         assert f"another job is still running in {anywhere};" in line
-        assert storage.names(anywhere) == [".lock"]
+        assert all(name.startswith(".lock") for name in storage.names(anywhere))
+
+
+def test_a_run_does_not_share_its_folder_with_its_corpus(refusal, tmp_path):
+    assert "two folders" in refusal(
+        "train", "--run.dir", tmp_path, "--data.corpus", f"{tmp_path}/", "--data.source", "a.csv"
+    )
 
 
 def test_a_finished_run_prints_its_report_and_changes_nothing(anywhere, corpus, capsys):

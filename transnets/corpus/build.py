@@ -32,6 +32,7 @@ from transnets.corpus.staging import Spill, group_files, stage, user_range
 from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest, save_array
 from transnets.corpus.vocabulary import WordCounts, fit_vectors, sample_rows
 from transnets.errors import UserError
+from transnets.lease import leased
 from transnets.progress import Progress
 
 # Calls a generator function on each item, and yields all that they yield, in order.
@@ -51,18 +52,14 @@ def build_corpus(data: DataSettings, url: str, flat_map: FlatMap = in_process) -
 
 
 def build(request: Request, flat_map: FlatMap) -> Corpus:
-    with folder.claim(request.url, request.fingerprint) as staging:
-        try:
-            if not request.finished():
-                manifest = _Builder(request, staging, flat_map).run()
+    try:
+        with folder.claim(request.url) as staging:
+            if not request.finished():  # by a job that we have waited for
+                manifest = _Builder(request, staging, lambda task, items: flat_map(leased(task), items)).run()
                 storage.write_json(f"{request.url}/manifest.json", asdict(manifest))
                 folder.sweep(request.url, manifest)
-        except Exception as error:
-            # A job with the same request may have finished first, and cleared our staged files away.
-            if not request.finished():
-                if isinstance(error, OSError):
-                    raise UserError(f"cannot prepare {request.url}: {error}") from error
-                raise
+    except OSError as error:
+        raise UserError(f"cannot prepare {request.url}: {error}") from error
     return Corpus(request.url)
 
 

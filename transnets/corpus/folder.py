@@ -1,7 +1,6 @@
 """A corpus's folder: whether it can be reused, whether we may write there, and who is writing now."""
 
 import re
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,19 +9,16 @@ from typing import Any
 from transnets import storage
 from transnets.corpus.store import FORMAT, Corpus, Manifest
 from transnets.errors import UserError
-from transnets.heartbeat import beating
-from transnets.progress import say
+from transnets.lease import LOCK, lease
 
-WORK = ".preparing"  # marks a folder as ours; holds each job's claim and its staged files
+WORK = ".preparing"  # marks a folder as ours; holds the staged files
 FRAME_COPY = ".frame-"  # starts the name of a folder that holds a data frame while it is read
-HEARTBEAT = 2.0  # seconds between a job's signs of life
-PATIENCE = 20.0  # seconds of silence after which a job is taken for dead
 
 
 def finished(url: str, source: list[dict[str, Any]], settings: dict[str, Any]) -> Corpus | None:
     """The corpus at `url` if it has this source and these settings; None if there is room for one."""
     try:
-        names = [name for name in storage.names(url) if not name.startswith(FRAME_COPY)]
+        names = [name for name in storage.names(url) if not name.startswith((FRAME_COPY, LOCK))]
     except OSError as error:
         raise UserError(f"cannot keep a corpus in {url}: {error.strerror or error}") from error
     if "manifest.json" in names:
@@ -61,50 +57,18 @@ def _difference(manifest: Manifest, source: list[dict[str, Any]], settings: dict
 
 
 @contextmanager
-def claim(url: str, fingerprint: str) -> Iterator[str]:
-    """Hold the folder against jobs that would write another corpus there. Yields a private staging folder.
-
-    Jobs with one fingerprint write the same bytes, each file at one stroke, so they can run together.
-    """
-    job = f"{url}/{WORK}/{fingerprint}-{uuid.uuid4().hex}"
-    try:
-        storage.write_bytes(f"{url}/{WORK}/unfinished", b"")  # a bucket has no empty folders
-        storage.write_bytes(f"{job}.claim", b"")
-    except OSError as error:
-        raise UserError(f"cannot write the corpus to {url}: {error.strerror or error}") from error
-    try:
-        with beating(f"{job}.claim", HEARTBEAT):
-            _outlast_rivals(url, fingerprint)
-            yield job
-    finally:
-        with suppress(OSError):  # a twin may be removing the same files
-            storage.remove(f"{job}.claim")
-            storage.remove(f"{url}/{WORK}" if storage.exists(f"{url}/manifest.json") else job)
-
-
-def _outlast_rivals(url: str, fingerprint: str) -> None:
-    """Refuse if a job with another fingerprint shows life."""
-
-    def signs() -> set[tuple[str, bytes]]:
-        found = set()
-        for name in storage.names(f"{url}/{WORK}"):
-            if name.endswith(".claim") and not name.startswith(fingerprint):
-                with suppress(FileNotFoundError):
-                    found.add((name, storage.read_bytes(f"{url}/{WORK}/{name}")))
-        return found
-
-    first, deadline = signs(), time.monotonic() + PATIENCE
-    if first:
-        say(f"Another job began another corpus in {url}; waiting up to {PATIENCE:.0f} s to see if it lives")
-    while first and time.monotonic() < deadline:
-        time.sleep(HEARTBEAT / 2)
-        if not (now := signs()):
-            return
-        if now - first:
-            raise UserError(
-                f"another job is preparing {url} from another source or with other settings; "
-                "give another --data.corpus"
-            )
+def claim(url: str) -> Iterator[str]:
+    """Hold the folder, once any other job has left it. Yields a private staging folder."""
+    staging = f"{url}/{WORK}/{uuid.uuid4().hex}"
+    with lease(url, wait=True):
+        try:
+            storage.write_bytes(f"{url}/{WORK}/unfinished", b"")  # a bucket has no empty folders
+            yield staging
+        finally:
+            done = storage.exists(f"{url}/manifest.json")  # from now on, no job needs the lock
+            for leaving in [f"{url}/{WORK}", f"{url}/{LOCK}"] if done else [staging]:
+                with suppress(OSError):
+                    storage.remove(leaving)
 
 
 def sweep(url: str, manifest: Manifest) -> None:

@@ -23,10 +23,6 @@ class Request:
     url: str
     scale: tuple[float, float] | None  # of the ratings, if the source's layout fixes it
 
-    @property
-    def fingerprint(self) -> str:
-        return _fingerprint(self.files, self.data)
-
     def finished(self) -> Corpus | None:
         return folder.finished(self.url, identify(self.files), shaping(self.data))
 

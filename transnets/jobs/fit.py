@@ -20,6 +20,7 @@ from transnets.jobs.session import quieten_ray, user_errors
 from transnets.jobs.solo import SoloTrainer
 from transnets.jobs.stream import stream
 from transnets.kernels.threads import train_with
+from transnets.lease import leased
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
@@ -93,7 +94,7 @@ def _trainer(job: dict[str, Any], placement: Placement) -> DataParallelTrainer:
     team = partial(ray.train.torch.TorchTrainer, torch_config=NodeTorchConfig())
     trainer: Any = team if placement.workers > 1 else SoloTrainer
     return trainer(
-        work,
+        leased(work),
         train_loop_config=job | {"threads": placement.threads},
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from transnets import storage
 from transnets.config import Settings, override
 from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
 from transnets.corpus.summary import describe
+from transnets.errors import UserError
 from transnets.jobs.placement import place, require_examples
 from transnets.jobs.places import corpus_cache, with_data
 from transnets.jobs.prepare import build_on_ray, prepare_frame
 from transnets.jobs.session import capacity, require_shared, start_ray
+from transnets.lease import lease
 from transnets.progress import say
-from transnets.runs.lease import lease
 from transnets.training.stages import require_trainable
 
 
@@ -25,6 +27,8 @@ class Job:
         """
         self._url, self._guard = str(settings.run.dir), guard
         require_examples(settings.train, settings.train.scaled_batch_size)
+        if settings.data.corpus and storage.absolute(settings.data.corpus) == self._url:
+            raise UserError("--data.corpus and --run.dir must be two folders")
         guard(None)
         cache = corpus_cache(self._url)
         if frame is None:

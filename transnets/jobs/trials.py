@@ -29,6 +29,7 @@ from transnets.jobs.experiment import fit_among_others
 from transnets.jobs.placement import side_by_side
 from transnets.jobs.private_ray import lacks_api_server
 from transnets.jobs.session import capacity, continue_in_worker
+from transnets.lease import leased
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
@@ -56,7 +57,7 @@ def run_trials(sweep: Sweep, settings: Settings, corpus: Corpus) -> None:
     with patch.dict(os.environ, TUNE_ENVIRONMENT):
         ray.tune.Tuner(
             ray.tune.with_resources(
-                partial(_drive, tune=sweep.tune, corpus=corpus.url, bare=lacks_api_server()),
+                partial(leased(_drive), tune=sweep.tune, corpus=corpus.url, bare=lacks_api_server()),
                 ray.tune.PlacementGroupFactory([{"memory": DRIVER_BYTES}]),
             ),
             tune_config=ray.tune.TuneConfig(
