@@ -19,7 +19,7 @@ from transnets.jobs.nodes import Nodes, groups_of
 CLUSTER = Path(__file__).parents[2] / "cluster"
 AWS = yaml.safe_load((CLUSTER / "aws.yaml").read_text())
 DOCKERFILE = (CLUSTER / "Dockerfile").read_text()
-MANUAL = (CLUSTER.parent / "docs/cluster.md").read_text()
+MANUAL = "".join((CLUSTER.parent / f"docs/{page}.md").read_text() for page in ("cluster", "storage"))
 
 
 def manifests(kind):
