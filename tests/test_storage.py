@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -7,12 +8,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
+from urllib.parse import unquote
 
 import pytest
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 
 from tests.proxy import failure, proxied, serving
 from transnets import storage
-from transnets.errors import UserError, explained
+from transnets.errors import UserError
 from transnets.flags import parse, settings_parser
 
 LARGE = bytes(range(256)) * 4096 * 60  # 60 MiB: more than one part of an upload, or one block of a read
@@ -124,7 +127,7 @@ def test_credentials_in_a_url_are_refused_unseen(refusal, command, silent_port, 
         "abfs://box@me.dfs.core.windows.net/a",
         "sftp://me@host:22/a",
         "hf://datasets/a/b@main/c",
-        "s3://a/b=1/c?",
+        "s3://a/b=1/c?/d=2",
     ],
 )
 def test_a_user_a_revision_or_a_glob_is_no_credential(url):
@@ -193,14 +196,23 @@ def test_an_uploads_parts_are_of_one_size_as_r2_demands(bucket):
     assert sizes[0] == sizes[1] > sizes[2]
 
 
-def test_a_denied_write_names_its_path(bucket):
-    with (
-        proxied(lambda request: request.command == "PUT" and failure(403, "AccessDenied")),
-        pytest.raises(UserError) as caught,
-        explained(),
-    ):
-        storage.write_bytes(f"{bucket}/run/a", b"a")
-    assert str(caught.value) == f"S3 refused PutObject (AccessDenied): {bucket}/run/a"
+def test_a_policy_limited_to_a_prefix_is_enough(bucket):
+    def rule(request):
+        if not re.search(r"^/[\w-]+/top/|prefix=top/", unquote(request.path)):
+            return failure(403, "AccessDenied")
+
+    with proxied(rule):
+        filesystem, path = storage.locate(f"{bucket}/top")
+        PyFileSystem(FSSpecHandler(filesystem)).create_dir(f"{path}/run/.ray")  # as Ray Train and Tune do
+        storage.write_bytes(f"{bucket}/top/run/a", b"a")
+        assert storage.names(f"{bucket}/top") == ["run"]
+        storage.remove(f"{bucket}/top/run")
+    assert storage.names(f"{bucket}/top") == []
+
+
+def test_a_denied_write_names_its_path_before_ray_starts(bucket, refusal, corpus):
+    with proxied(lambda request: request.command == "PUT" and failure(403, "AccessDenied")):
+        assert f"(AccessDenied): {bucket}/run/" in refusal("train", "--run.dir", f"{bucket}/run", "--data.corpus", corpus.url)
 
 
 def test_reads_and_writes_outlast_a_30_second_outage(bucket, s3_server, ray_cluster):
@@ -275,15 +287,16 @@ def test_a_wrong_set_up_fails_soon_in_one_line(bucket, silent_port, suffix, vari
         assert secret not in line
 
 
+@pytest.mark.parametrize("key", ["", "of-another-account"])
 @pytest.mark.parametrize("rights", [["s3:GetObject"], ["s3:GetObject", "s3:ListBucket"]])
-def test_a_public_bucket_needs_no_credentials(bucket, rights):
+def test_a_public_bucket_needs_no_credentials(bucket, rights, key):
     storage.write_bytes(f"{bucket}/a", b"a")
     filesystem, name = storage.locate(bucket)
     resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
     statement = {"Effect": "Allow", "Principal": "*", "Action": rights, "Resource": resources}
     policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
     filesystem.call_s3("put_bucket_policy", Bucket=name, Policy=policy)
-    result = look(f"{bucket}/a", AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
+    result = look(f"{bucket}/a", AWS_ACCESS_KEY_ID=key, AWS_SECRET_ACCESS_KEY=key)
     assert (result.stdout, result.stderr) == ("True\n", "")
 
 

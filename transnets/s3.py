@@ -35,6 +35,9 @@ class RetryingS3(s3fs.S3FileSystem):
         super().__init__(**options)
         self._before_rewrite, self._hooked = before_rewrite, None
 
+    def mkdir(self, *_: Any, **__: Any) -> None:
+        """S3 has no folders. s3fs would create the bucket if a policy limited to a prefix hides it."""
+
     async def set_session(self, *arguments: Any, **options: Any) -> Any:
         client = await super().set_session(*arguments, **options)
         if client is not self._hooked:
@@ -87,19 +90,23 @@ def connect(path: str, before_rewrite: Callable[[str], None]) -> RetryingS3:
 
 
 def _check(client: Callable[..., RetryingS3], bucket: str, key: str) -> bool:
-    """Whether to read the bucket without credentials, as there are none and it is public."""
-    listing = {"Bucket": bucket, "Prefix": key, "MaxKeys": 1}
+    """Whether to read the bucket without credentials: there are none that it takes, and it is public."""
+
+    def read(filesystem: RetryingS3) -> None:
+        try:
+            filesystem.call_s3("list_objects_v2", Bucket=bucket, Prefix=key and f"{key}/", MaxKeys=1)
+        except PermissionError:
+            if not (key and filesystem.isfile(f"{bucket}/{key}")):  # a file can be read without a listing
+                raise
+
     try:
         try:
-            client().call_s3("list_objects_v2", **listing)
+            read(client())
             return False
-        except aws.NoCredentialsError:
+        except (aws.NoCredentialsError, PermissionError):
             with suppress(PermissionError):
-                client(anon=True).call_s3("list_objects_v2", **listing)
+                read(client(anon=True))
                 return True
-            with suppress(PermissionError):  # a public file in a bucket that cannot be listed
-                if key and client(anon=True).exists(f"{bucket}/{key}"):
-                    return True
             raise
     except FileNotFoundError:
         raise UserError(f"there is no bucket s3://{bucket} at {_endpoint()}") from None

@@ -18,7 +18,7 @@ from transnets.errors import UserError
 
 JOB_COPY = re.compile(r"/.*?/runtime_resources/[a-z_]+_files(/[^/]+|$)")  # where Ray unpacks a job's files
 # A password, which may hold a slash; a token in place of a user; or a query, as in a signed link.
-CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|s3a?://[^/]*[@:]|\?.*=", re.IGNORECASE)
+CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|s3a?://[^/]*[@:]|\?[^/]*=", re.IGNORECASE)
 
 claims: list[str] = []  # the files of the leases under which this process works: see `transnets.lease`
 
