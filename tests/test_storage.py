@@ -10,13 +10,16 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler
 from urllib.parse import unquote
 
+import fsspec
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 
 from tests.proxy import failure, proxied, serving
 from transnets import storage
 from transnets.errors import UserError
 from transnets.flags import parse, settings_parser
+from transnets.reading.sources import list_files
 
 LARGE = bytes(range(256)) * 4096 * 60  # 60 MiB: more than one part of an upload, or one block of a read
 
@@ -79,7 +82,13 @@ def test_a_node_fetches_each_version_once(bucket, monkeypatch):
 
 @pytest.mark.parametrize(
     ("url", "message"),
-    [("s3://", "not a valid bucket"), ("gz://a/b", "unknown"), ("gs://a/b", "install gcsfs")],
+    [
+        ("s3://", "not a valid bucket"),
+        ("gz://a/b", "unknown"),
+        ("gs://a/b", "install gcsfs"),
+        ("memory://a", "are stored"),
+        ("zip://a.csv::b.zip", "are stored"),
+    ],
 )
 def test_a_wrong_url_is_refused(url, message, s3_server, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
@@ -134,10 +143,27 @@ def test_a_user_a_revision_or_a_glob_is_no_credential(url):
     assert storage.absolute(url) == url
 
 
+class Hosted(LocalFileSystem):
+    """As with sftp:// and abfs://, a path leaves out a part of its URL."""
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return re.sub(r"^hosted://[^/]*", "", path)
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/*.csv", "/a.csv"])
+def test_a_listed_file_keeps_its_host(tmp_path, ending):
+    fsspec.register_implementation("hosted", Hosted)
+    (tmp_path / "a.csv").write_text("a")
+    top = f"hosted://me@host:22{tmp_path}"
+    assert [file.url for file in list_files(top + ending)] == [f"{top}/a.csv"]
+
+
 def test_a_web_server_gives_files_and_settings_and_takes_none(tmp_path):
     (tmp_path / "a.yaml").write_text("seed: 7")
     with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as address:
         assert storage.local_file(f"{address}/a.yaml", "v1").read_text() == "seed: 7"
+        assert [file.url for file in list_files(f"{address}/a.yaml")] == [f"{address}/a.yaml"]
         assert parse(settings_parser("train", ""), ["--config", f"{address}/a.yaml"])[0].seed == 7
         with pytest.raises(UserError, match="can only be read"):
             storage.write_bytes(f"{address}/b", b"")
@@ -212,7 +238,9 @@ def test_a_policy_limited_to_a_prefix_is_enough(bucket):
 
 def test_a_denied_write_names_its_path_before_ray_starts(bucket, refusal, corpus):
     with proxied(lambda request: request.command == "PUT" and failure(403, "AccessDenied")):
-        assert f"(AccessDenied): {bucket}/run/" in refusal("train", "--run.dir", f"{bucket}/run", "--data.corpus", corpus.url)
+        assert f"(AccessDenied): {bucket}/run/" in refusal(
+            "train", "--run.dir", f"{bucket}/run", "--data.corpus", corpus.url
+        )
 
 
 def test_reads_and_writes_outlast_a_30_second_outage(bucket, s3_server, ray_cluster):

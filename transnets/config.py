@@ -17,7 +17,7 @@ class DataSettings(SourceSettings):
     """The reviews, and how they become a corpus.
 
     Args:
-        corpus: The folder of the prepared corpus, local or s3://.
+        corpus: The folder of the prepared corpus, local or a URL.
         name: Which of the paper's data sets this is, so that its figures are shown alongside.
         seed: Seeds the split and the word vectors.
         split: How rows are split 80:10:10. time puts validation after training, and test after both.
@@ -120,7 +120,7 @@ class RunSettings:
     """Where the results go.
 
     Args:
-        dir: The run's folder, local or s3://. If unset, a new one under $TRANSNETS_STORAGE/runs.
+        dir: The run's folder, local or a URL. If unset, a new one under $TRANSNETS_STORAGE/runs.
     """
 
     dir: str | None = None

@@ -60,7 +60,7 @@ def settings_parser(command: str, description: str, extra: type | None = None) -
         description=description,
     )
     parser.add_argument(
-        "--config", action="config", help="A YAML file of settings, local or s3://. Later flags override it."
+        "--config", action="config", help="A YAML file of settings, local or a URL. Later flags override it."
     )
     parser.add_class_arguments(Settings)
     if extra:

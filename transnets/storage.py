@@ -36,6 +36,8 @@ def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         from transnets import s3  # slow to import
 
         return s3.connect(path, require_lease), path
+    if scheme == "memory" or "::" in path:  # no worker sees the one, and no listing keeps the other
+        raise UserError(f"cannot use {url}: give the URL at which the files are stored")
     try:
         filesystem, path = fsspec.url_to_fs(f"{scheme}://{path}")
     except ImportError as error:  # fsspec names the package
@@ -46,6 +48,13 @@ def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         raise UserError(f"cannot use {url}: {reason}") from None
     filesystem.invalidate_cache()  # other processes write where we read
     return filesystem, path
+
+
+def url_of(path: str, source: str) -> str:
+    """The URL of a `path` that was listed under `source`. Paths lack the host or account that URLs name."""
+    url, own = absolute(source), locate(source)[1]
+    shared = len(os.path.commonprefix([url[::-1], own[::-1]]))  # noqa: RUF071 (characters are meant)
+    return url[: len(url) - shared] + path[len(own) - shared :]
 
 
 def absolute(url: str) -> str:

@@ -67,7 +67,7 @@ def evaluate(arguments: Sequence[str]) -> str:
     from transnets.flags import Parser
 
     parser = Parser(prog="transnets evaluate", description=evaluate.__doc__)
-    parser.add_argument("run", help="A finished run's folder, local or s3://.")
+    parser.add_argument("run", help="A finished run's folder, local or a URL.")
     parser.add_argument("--count", type=int, default=2000, help="The most reviews to judge by.")
     parser.add_argument(
         "--split", choices=["test", "validation"], default="test", help="The reviews to judge by."
@@ -101,9 +101,9 @@ def _parser(command: str, description: str | None, histories: bool = True, folde
     from transnets.reading.settings import SourceSettings
 
     parser = Parser(prog=f"transnets {command}", usage="%(prog)s RUN [options]", description=description)
-    parser.add_argument("run", help="A finished run's folder, local or s3://.")
+    parser.add_argument("run", help="A finished run's folder, local or a URL.")
     if folder:
-        parser.add_argument("--output", required=True, help="A new folder, local or s3://.")
+        parser.add_argument("--output", required=True, help="A new folder, local or a URL.")
     else:
         parser.add_argument(
             "--output", help="A new .csv or .parquet file. By default, the answer is printed."

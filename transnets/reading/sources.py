@@ -55,8 +55,8 @@ def list_files(source: str, output: str | None = None) -> list[SourceFile]:
         if output is not None:
             ours = _our_records(filesystem, {name: seen[name] for name in seen if name != root}, root, names)
             names = [name for name in names if not f"{name}/".startswith(ours)]
-        scheme = source.split("://")[0] + "://" if storage.is_remote(source) else ""
-        listed = [_remote_file(scheme, name, files[name]) if scheme else _local_file(name) for name in names]
+        remote = storage.is_remote(source)
+        listed = [_remote_file(source, name, files[name]) if remote else _local_file(name) for name in names]
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"there is no file or folder {source}") from None
     except OSError as error:
@@ -124,8 +124,8 @@ def _real(url: str) -> str:
     ) + "/"
 
 
-def _remote_file(scheme: str, path: str, info: dict[str, Any]) -> SourceFile:
-    url = path if "://" in path else scheme + path
+def _remote_file(source: str, path: str, info: dict[str, Any]) -> SourceFile:
+    url = storage.url_of(path, source)
     stamp = next((str(info[name]).strip('"') for name in STAMPS if info.get(name)), None)
     return SourceFile(url, info["size"], stamp) if stamp and info["size"] is not None else _hashed(url)
 
