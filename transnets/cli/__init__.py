@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from transnets.cli import training, using
-from transnets.errors import UserError, explained
+from transnets.errors import TERMINATED, UserError, explained, interruptible
 
 COMMANDS: dict[str, Callable[[Sequence[str]], str | None]] = {
     "prepare": training.prepare,
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if name not in COMMANDS:
             raise UserError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
-        with explained():
+        with interruptible(), explained():
             if summary := COMMANDS[name](rest):
                 print(summary)
             sys.stdout.flush()
@@ -48,8 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 141
         print("error:", *str(error).splitlines(), file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if isinstance(stop, SystemExit) and stop.code != TERMINATED:  # as after --help
+            raise
         advice = " With the same --run.dir, a run goes on from its last checkpoint." * (name in RESUMED)
         print(f"Interrupted.{advice}", file=sys.stderr)
-        return 130
+        return 130 if isinstance(stop, KeyboardInterrupt) else TERMINATED
     return 0

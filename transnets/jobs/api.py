@@ -7,7 +7,7 @@ from typing import Any
 
 from transnets.config import Settings, flatten, resolve
 from transnets.corpus.store import Corpus
-from transnets.errors import UserError, explained
+from transnets.errors import UserError, explained, interruptible
 from transnets.evaluation.report import describe
 from transnets.flags import from_mapping
 from transnets.jobs import prepare as preparing
@@ -34,13 +34,13 @@ class Run:
 def train(reviews: Any, run: Folder, settings: Mapping[str, Any] | None) -> Run:
     from transnets.jobs import train as training  # imports torch, which preparing does not need
 
-    with explained(), as_guest():
+    with interruptible(), explained(), as_guest():
         folder, report = training.train(*_request(reviews, settings, {"run.dir": run}))
     return Run(folder.url, report)
 
 
 def prepare(reviews: Any, corpus: Folder, settings: Mapping[str, Any] | None) -> Corpus:
-    with explained(), as_guest():
+    with interruptible(), explained(), as_guest():
         chosen, frame = _request(reviews, settings, {"data.corpus": corpus})
         data, cache = for_preparing(resolve(chosen).data)
         return (

@@ -12,7 +12,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from transnets import storage
 from transnets.config import TrainSettings
 from transnets.corpus.store import Corpus
-from transnets.errors import UserError, explained
+from transnets.errors import UserError, explained, keeping_handlers
 from transnets.jobs.nodes import capacity
 from transnets.jobs.placement import Placement, place
 from transnets.jobs.rendezvous import NodeTorchConfig
@@ -62,8 +62,10 @@ def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int, a
         if state:
             say(f"Going on from the checkpoint at step {state.step:,}")
         try:
-            with user_errors():
+            with user_errors(), keeping_handlers():
                 _trainer(job, placement).fit()
+        except SystemExit:  # Ray Train answers Ctrl-C by exiting
+            raise KeyboardInterrupt from None
         except ray.train.TrainingFailedError as error:
             if "WorkerGroupStartupTimeout" in repr(getattr(error, "controller_failure", None)):
                 say(f"Still waiting for the cluster to have room for {placement}")

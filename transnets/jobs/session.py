@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from transnets import storage
-from transnets.errors import UserError
+from transnets.errors import UserError, keeping_handlers
 from transnets.jobs.nodes import Capacity, capacity, require_shared
 from transnets.progress import say
 
@@ -62,8 +62,8 @@ def start_ray(dashboard: bool = False) -> None:
         # Under `uv run`, Ray would upload the current folder.
         ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
         options = {} if _verbose() else {"log_to_driver": False, "logging_level": logging.CRITICAL}
-        # Ray puts the current folder first on its workers' import path.
-        with contextlib.chdir(PACKAGE.parent):
+        # Ray puts the current folder first on its workers' import path, and prints a stack trace on SIGTERM.
+        with contextlib.chdir(PACKAGE.parent), keeping_handlers():
             if os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
                 from transnets.jobs.private_ray import start_private
 
