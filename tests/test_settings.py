@@ -25,6 +25,13 @@ def test_a_stored_file_repeats_its_run_and_yields_to_another_recipe(corpus, tmp_
     assert lineup(parsed(*config), CompareSettings())["transnet"] == [paper]
 
 
+@pytest.mark.parametrize(
+    ("value", "text"), [("[head,body]", ["head", "body"]), ("body", "body"), ("", ""), ("4", "4")]
+)
+def test_the_text_is_one_column_or_several(value, text):
+    assert parsed("--data.columns.text", value).data.columns.text == text
+
+
 def test_a_value_that_starts_like_a_comment_is_text():
     data = parsed("--data.source", "#1.csv", "--data.columns.rating", "# stars").data
     assert (data.source, data.columns.rating) == ("#1.csv", "# stars")

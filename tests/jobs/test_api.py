@@ -127,7 +127,7 @@ FRAME = pd.DataFrame(few_reviews(20))
         (FRAME, {"train.workers": 0}, "--train.workers must be at least 1"),
         (FRAME, {"data.split": "time"}, "the data frame starts with none"),
         (FRAME, "settings.yaml", "must be a mapping"),
-        (FRAME.drop(columns="text"), {}, "the data frame is in no known layout"),
+        (FRAME.drop(columns="user_id"), {}, "the data frame is in no known layout"),
         (FRAME.assign(date="01/02/2016"), {}, "the data frame has the date '01/02/2016'"),
         (FRAME[:0], {}, "no reviews in the data frame"),
         (FRAME.to_dict(), {}, "not dict"),

@@ -11,6 +11,7 @@ from transnets.config import DataSettings, flatten
 from transnets.corpus import folder
 from transnets.corpus.store import FORMAT, Corpus
 from transnets.errors import UserError
+from transnets.reading.catalogue import review_files
 from transnets.reading.reviews import check_source, read_reviews
 from transnets.reading.sources import SourceFile, list_files
 from transnets.reading.tables import FRAME, StoredFrame
@@ -31,7 +32,7 @@ def plan(data: DataSettings, cache: str) -> Corpus | Request:
     """The corpus if it is there already, or else the request to build it."""
     if data.source is None:
         return _open(data)
-    return plan_files(list_files(data.source, data.corpus or cache), data, cache)
+    return plan_files(review_files(list_files(data.source, data.corpus or cache), data), data, cache)
 
 
 def plan_files(files: Sequence[SourceFile], data: DataSettings, cache: str) -> Corpus | Request:

@@ -13,11 +13,12 @@ from typing import Any
 import duckdb
 
 from transnets.reading import engine
-from transnets.reading.layouts import PLAIN, Layout, UnknownLayout, find_layout
+from transnets.reading.layouts import CATALOGUE, PLAIN, Layout, UnknownLayout, find_layout
 from transnets.reading.lines import BLOCK, UNDECODED
 from transnets.reading.settings import ColumnSettings, SourceSettings
 
 HEADERLESS = re.compile(r"([^\t]*\t){2}-?[\d.]+\t[^\t]*")  # the TransNets authors': user, item, rating, text
+MOVIELENS = re.compile(r"(?:\w+(\t|::)){2}[\d.]+\1\d{9,10}")  # user, item, rating, Unix time
 TITLE_LINES = 50  # the most that may lie above the header
 SNIFFED_LINE = 1 << 14  # characters; DuckDB takes seconds over a whole line of megabytes
 
@@ -40,11 +41,15 @@ def read_header(name: str, sample: str, settings: SourceSettings, needs: Sequenc
     """`sample` is the file's first block, which is not blank."""
     lines = sample.split("\n")
     first = next(number for number, line in enumerate(lines) if line.strip())
-    if HEADERLESS.fullmatch(lines[first]) and settings.columns == ColumnSettings():
-        columns = list(PLAIN.columns.values())
-        return Header(
-            columns, find_layout(name, columns, settings, needs), "\t", bool(settings.quoted), first
-        )
+    if settings.columns == ColumnSettings() and needs != CATALOGUE:
+        if timed := MOVIELENS.fullmatch(lines[first]):
+            columns = timed[1].join(["user_id", "item_id", "rating", "time"]).split(timed[1][0])
+            return Header(columns, find_layout(name, columns, settings, needs), timed[1][0], False, first)
+        if HEADERLESS.fullmatch(lines[first]):
+            columns = list(PLAIN.columns.values())
+            return Header(
+                columns, find_layout(name, columns, settings, needs), "\t", bool(settings.quoted), first
+            )
     start = _header_line(name, lines[: TITLE_LINES + 1], settings, needs)
     separator, has_quotes = _sniff("\n".join(line[:SNIFFED_LINE] for line in lines[start:]), settings)
     quoted = (separator != "\t" or has_quotes) if settings.quoted is None else settings.quoted
@@ -76,7 +81,7 @@ def _header_line(name: str, lines: list[str], settings: SourceSettings, needs: S
         with suppress(UnknownLayout):
             find_layout(name, list(dict.fromkeys(row)), settings, needs)
             return number
-    return max(range(len(cells)), key=lambda number: min(len(cells[number]), len(needs)))
+    return max(range(len(cells)), key=lambda number: min(len(cells[number]), len(needs), 4))
 
 
 def _given_separator(settings: SourceSettings) -> str | None:

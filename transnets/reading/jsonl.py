@@ -1,6 +1,8 @@
 """JSON Lines. Arrow parses each block; a block that it refuses is read line by line, to find the fault."""
 
+import ast
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,10 +11,12 @@ import pyarrow as pa
 import pyarrow.json
 
 from transnets.errors import UserError
-from transnets.reading.layouts import Layout, Records, find_layout
+from transnets.reading.layouts import CATALOGUE, Layout, Records, find_layout
 from transnets.reading.lines import UNDECODED, Lines
+from transnets.reading.values import spelled_out
 
 SAMPLE = 200  # records whose fields decide the layout
+PYTHON_DICT = re.compile(r"\s*\{u?'")  # Amazon's files of 2014, and Steam's, are printed dictionaries
 
 
 class _Integer(str):
@@ -27,18 +31,18 @@ DECODER = json.JSONDecoder(parse_int=_Integer, parse_float=_Decimal, parse_const
 
 
 def read_json_lines(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) -> Iterator[Records]:
-    layout = None
+    layout, whole = None, needs == CATALOGUE
     for block in blocks:
-        if layout is None:
-            if not (sample := _sample(block)):
+        if layout is None or whole:  # a catalogue's rarer fields may first appear anywhere
+            if not (sample := _sample(block, None if whole else SAMPLE)):
                 _parse_lines(lines, block, [])  # names the first fault, or counts them all
                 continue
             header = list(dict.fromkeys(field for record in sample for field in record))
             layout = find_layout(lines.name, header, lines.settings, needs)
             schema = _schema(layout, sample)
-        table = _parse_block(block, lines.last - lines.first + 1, schema)
+        table = None if whole else _parse_block(block, lines.last - lines.first + 1, schema)
         if table is None:
-            table = _parse_lines(lines, block, schema.names)
+            table = _parse_lines(lines, block, schema.names, whole)
         table = table.select(list(layout.columns.values())).rename_columns(list(layout.columns))
         yield Records(layout, table, lines.take_bad(), lines.stored.tell())
     if layout is None and lines.take_bad():
@@ -52,6 +56,9 @@ def _decode(line: str) -> dict[str, Any]:
     try:
         record = DECODER.decode(line)
     except json.JSONDecodeError as error:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            if PYTHON_DICT.match(line) and isinstance(record := ast.literal_eval(line.strip()), dict):
+                return {str(field): value for field, value in record.items()}
         raise ValueError(
             f"is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
         ) from None
@@ -62,12 +69,12 @@ def _decode(line: str) -> dict[str, Any]:
     return record
 
 
-def _sample(block: str) -> list[dict[str, Any]]:
+def _sample(block: str, count: int | None) -> list[dict[str, Any]]:
     sample = []
     for line in block.split("\n"):
         with suppress(ValueError):
             sample.append(_decode(line))
-        if len(sample) == SAMPLE:
+        if len(sample) == count:
             break
     return sample
 
@@ -100,12 +107,14 @@ def _parse_block(block: str, count: int, schema: pa.Schema) -> pa.Table | None:
     return table if table.num_rows == count else None
 
 
-def _parse_lines(lines: Lines, block: str, fields: Sequence[str]) -> pa.Table:
+def _parse_lines(lines: Lines, block: str, fields: Sequence[str], whole: bool = False) -> pa.Table:
     rows = []
     for number, line in enumerate(block.split("\n"), lines.first):
         if line.strip():
             try:
                 record = _decode(line.removeprefix("\ufeff"))
+                if whole:
+                    record = {field: spelled_out(value) for field, value in record.items()}
                 rows.append([_as_text(field, record.get(field)) for field in fields])
             except ValueError as fault:
                 lines.reject(number, str(fault))
@@ -117,7 +126,8 @@ def _parse_lines(lines: Lines, block: str, fields: Sequence[str]) -> pa.Table:
 def _as_text(field: str, value: Any) -> str | None:
     if isinstance(value, dict | list):
         raise ValueError(f"has a list or an object as its {field!r}")
-    if isinstance(value, bool):
-        return json.dumps(value)
+    if value is None:
+        return None
+    text = json.dumps(value) if isinstance(value, bool) else str(value)
     # An escape such as \ud83d, half an emoji, is valid JSON and has no UTF-8 form.
-    return value if value is None or value.isascii() else UNDECODED.sub("\ufffd", value)
+    return text if text.isascii() else UNDECODED.sub("\ufffd", text)

@@ -3,25 +3,52 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import pyarrow as pa
 
 from transnets.errors import UserError
-from transnets.reading.settings import SourceSettings
+from transnets.reading.settings import ColumnSettings, SourceSettings
 
 ROLES = ("user", "item", "rating", "text", "time")
-REVIEW = ("user", "item", "rating", "text")
+# What a reader may need of a file.
+REVIEW = ROLES  # of which all but the user and the item may be absent
 NEW_REVIEW = ("user", "item", "text")
 PAIR = ("user", "item")
+CATALOGUE = ("item_id",)  # and every other column, under its own name
 
 STARS = (1.0, 5.0)
 TIME_NAMES = ("time", "timestamp", "date")
+ITEM_NAMES = [
+    "item_id",
+    "parent_asin",
+    "asin",
+    "product_id",
+    "business_id",
+    "book_id",
+    "movie_id",
+    "app_id",
+    "sku",
+    "item",
+    "id",
+]
+# Columns that may well hold a role under another name. They match names as `_words` spells them.
+LOOK_ALIKES = {
+    "rating": re.compile(
+        r"(?!.*\b(id|count|num|number|avg|average|mean|date|time|helpful\w*)\b).*\b(ratings?|rated?|stars?|"
+        r"scores?|overall|grade|recommend(ed)?|liked|thumbs?|voted up|bewertung|sterne|nota|voto)\b.*"
+    ),
+    "text": re.compile(
+        r"(.* )?(\w*text|reviews?|comments?|body|content|feedback|opinion|message|summary|headline|kommentar|"
+        r"commentaire|comentario|avis)"
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Layout:
-    columns: dict[str, str]  # role -> the column's name
+    columns: dict[str, str]  # role -> the column's name; further texts are `text 1` and so on
     scale: tuple[float, float] | None = None
     anonymous: tuple[str, ...] = ()  # user ids that many authors share
     month_first: bool = False  # its dates are known to be spelled as in the United States
@@ -61,6 +88,8 @@ KNOWN = (
     ),
     # Amazon's Fine Food reviews on Kaggle
     Layout(_roles("UserId", "ProductId", "Score", "Text"), STARS, AMAZON_ANONYMOUS, mark="ProfileName"),
+    # MovieLens
+    Layout(_roles("userId", "movieId", "rating", "text")),
     # Yelp 2017 and 2022
     Layout(_roles("user_id", "business_id", "stars", "text"), STARS),
 )
@@ -75,64 +104,96 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
 
     The result spells its columns as `header` does. `name` is the file's, for messages.
     """
-    wanted = ROLES if "text" in needs else needs
     by_plain = defaultdict(list)
     for column in header:
-        by_plain[_plain(column)].append(column)
+        by_plain[plain(column)].append(column)
 
-    def matches(column: str) -> list[str]:
-        alike = by_plain[_plain(column)] if column else []
+    def matches(column: str | None) -> list[str]:
+        alike = by_plain[plain(column)] if column else []
         return [other for other in alike if other == column] or alike
 
-    flags = {role: flag for role, flag in asdict(settings.columns).items() if flag is not None}
-    for role in wanted:
-        if flags.get(role) and not matches(flags[role]):
+    if needs == CATALOGUE:
+        return _catalogue(name, header, [*matches(settings.columns.item), *chain(*map(matches, ITEM_NAMES))])
+    wanted = ROLES if "text" in needs else needs
+    required = PAIR if needs in (REVIEW, NEW_REVIEW) else needs
+    flags = _flags(settings.columns, wanted)
+    for role, flag in flags.items():
+        if flag and not matches(flag):
             raise UnknownLayout(
-                f"{name} has no column {flags[role]!r} (--data.columns.{role}); it has {_listed(header)}"
+                f"{name} has no column {flag!r} (--data.columns.{role.split()[0]}); it has {_listed(header)}"
             )
-
-    flags = {
-        role: usual for role, usual in asdict(settings.usual_columns()).items() if matches(usual or "")
-    } | flags
+    usual = _flags(settings.usual_columns(), [role for role in wanted if role not in flags])
+    flags |= {role: flag for role, flag in usual.items() if matches(flag)}
 
     def present(layout: Layout) -> dict[str, list[str]]:
-        time = next((time for time in TIME_NAMES if matches(time)), "")
-        columns = {"time": time} | layout.columns | flags
-        return {role: found for role in wanted if (found := matches(columns[role]))}
+        time = next((time for time in (layout.columns.get("time"), *TIME_NAMES) if matches(time)), "")
+        columns = layout.columns | {"time": time} | flags
+        return {
+            role: found for role in columns if role.split()[0] in wanted and (found := matches(columns[role]))
+        }
 
-    def fit(layout: Layout) -> tuple[int, int]:
-        own = sum(bool(matches(layout.columns[role])) for role in needs)
-        return len(present(layout).keys() & needs), own
+    def fit(layout: Layout) -> tuple[int, ...]:
+        roles = present(layout).keys() & {*needs} - {"time"}
+        own = sum(bool(matches(layout.columns[role])) for role in roles)
+        return len(roles & {*required}), len(roles), own
 
     known = max(KNOWN, key=fit)
     found = present(known)
-    unrated = needs == NEW_REVIEW and "rating" not in found.keys() | flags.keys()
-    optional = ", and --data.columns.rating if it has ratings" * unrated
-    if missing := [f"--data.columns.{role}" for role in needs if role not in found]:
+    others = [column for column in header if column not in chain(*found.values())]
+    doubts = {  # ratings or texts under another name must not pass for none
+        role: alike
+        for role, pattern in LOOK_ALIKES.items()
+        if role in wanted and role not in found | flags and usual.get(role) != "" and len(needs) > 1
+        if (alike := [column for column in others if pattern.fullmatch(_words(column))])
+    }
+    if missing := [role for role in required if role not in found]:
         headed = f"head the file with {PLAIN.columns[needs[0]]}, or " if len(needs) == 1 else ""
         raise UnknownLayout(
-            f"{name} is in no known layout; its columns are {_listed(header)}: "
-            f"{headed}name the right ones with {', '.join(missing)}{optional}"
+            f"{name} is in no known layout; its columns are {_listed(header)}: {headed}name the right ones "
+            f"with {', '.join(f'--data.columns.{role}' for role in [*missing, *doubts])}"
         )
-    if unrated:  # ratings under another name must not pass for no ratings
-        for column in (column for layout in KNOWN for column in matches(layout.columns["rating"])):
-            raise UserError(
-                f"{name} may have its ratings in {column!r}: say so with --data.columns.rating, "
-                "or rename the column; an empty name reads no ratings"
-            )
+    if doubts:
+        raise UserError(
+            f"{name} may have {' and '.join(f'its {role}s in {_listed(doubts[role])}' for role in doubts)}: "
+            f"name the column with {' and '.join(f'--data.columns.{role}' for role in doubts)}, "
+            "or read none with the name ''"
+        )
     for role, columns in found.items():
         if len(columns) > 1:
             raise UserError(
                 f"{name} has more than one {role} column, {_listed(columns)}: rename or remove one"
             )
-    own_ratings = "rating" in found and _plain(found["rating"][0]) == _plain(known.columns["rating"])
+    own_ratings = "rating" in found and plain(found["rating"][0]) == plain(known.columns["rating"])
     named = {role: columns[0] for role, columns in found.items()}
     if known.mark and not matches(known.mark):
         return Layout(named)
     return replace(known, columns=named, scale=known.scale if own_ratings else None)
 
 
-def _plain(column: str) -> str:
+def _flags(columns: ColumnSettings, roles: Sequence[str]) -> dict[str, str]:
+    flags: dict[str, str] = {}
+    for role in roles:
+        if (flag := getattr(columns, role)) is not None:
+            first, *more = (flag or [""]) if isinstance(flag, list | tuple) else [flag]
+            flags |= {role: first} | {f"{role} {number}": name for number, name in enumerate(more, 1)}
+    return flags
+
+
+def _catalogue(name: str, header: Sequence[str], ids: Sequence[str]) -> Layout:
+    if not ids:
+        raise UnknownLayout(
+            f"{name} has no column item_id, which a catalogue needs; it has {_listed(header)}"
+        )
+    others = (column for column in header if column.strip() and column not in (ids[0], "item_id"))
+    return Layout({"item_id": ids[0]} | {column.strip(): column for column in others})
+
+
+def _words(column: str) -> str:
+    """`starRating` and `Star_Rating` are `star rating`."""
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", column[:200]))).casefold()
+
+
+def plain(column: str) -> str:
     """A column's name without its letter case, spaces and underscores: `User ID` is `user_id`."""
     return re.sub(r"[\s_\-\ufeff]", "", column.casefold())
 

@@ -12,7 +12,7 @@ from transnets.reading.records import read_records
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import SourceFile
 from transnets.reading.tables import read_frame
-from transnets.reading.values import as_role
+from transnets.reading.values import as_role, join_texts
 
 
 def read_questions(
@@ -38,7 +38,7 @@ def frame_questions(frame: Any, settings: SourceSettings, needs: Sequence[str]) 
 def _tables(records: Iterable[Records], needs: Sequence[str]) -> Iterator[pa.Table]:
     """Texts come with their users and items, if the first of them have any."""
     roles: list[str] = []
-    for table in (part.table for part in records if len(part.table)):
+    for table in (join_texts(part.table) for part in records if len(part.table)):
         roles = roles or [role for role in NEW_REVIEW if role in table.column_names]
         columns = (table[role] if role in table.column_names else pa.nulls(len(table)) for role in roles)
         yield pa.table(

@@ -18,7 +18,7 @@ from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import SourceFile
 from transnets.reading.tables import FRAME, read_frame
 from transnets.reading.times import TimeReader
-from transnets.reading.values import LONGEST_ID, as_numbers, as_role, as_text
+from transnets.reading.values import LONGEST_ID, as_numbers, as_role, as_text, join_texts
 
 REVIEW_SCHEMA = pa.schema(
     {
@@ -123,13 +123,13 @@ def _gather(records: Iterable[Records]) -> Iterator[tuple[list[Records], bool]]:
 
 def _join(tables: list[pa.Table]) -> pa.Table:
     """One table. A column whose type differs between the parts becomes text."""
-    columns = {}
+    columns, tables = {}, list(map(join_texts, tables))
     for role in tables[0].column_names:
         parts = [table[role] for table in tables]
         if len({part.type for part in parts}) > 1:
             parts = [as_text(part) for part in parts]
         columns[role] = pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
-    return pa.table(columns)
+    return pa.table({"text": pa.nulls(sum(map(len, tables)))} | columns)
 
 
 def _usable(

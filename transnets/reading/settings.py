@@ -13,15 +13,15 @@ class ColumnSettings:
     Args:
         user: The column of user ids.
         item: The column of item ids.
-        rating: The column of ratings.
-        text: The column of review texts.
+        rating: The column of ratings. An empty name reads no ratings.
+        text: The column of review texts, or several, as in [headline,body]. An empty name reads no texts.
         time: The column of dates or Unix times. An empty name reads no times.
     """
 
     user: str | None = None
     item: str | None = None
     rating: str | None = None
-    text: str | None = None
+    text: list[str] | str | None = None
     time: str | None = None
 
 

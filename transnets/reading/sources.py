@@ -18,7 +18,9 @@ from transnets.errors import UserError
 
 # What lies beside data without being data: hidden files, markers such as _SUCCESS, notes and checksums.
 NOT_DATA = re.compile(
-    r"(^|/)([._]|~\$|(readme|licen[cs]e)(\.txt)?$)|\.(md|pdf|crc|md5|sha\d+)$", re.IGNORECASE
+    r"(^|/)([._]|~\$|(readme|licen[cs]e)(\.txt)?$)|\.(md|pdf|crc|md5|sha\d+)$"
+    r"|(^|/|yelp_academic_dataset_)(tip|checkin|photos)\.json(\.\w+)?$",  # Yelp's, beside its reviews
+    re.IGNORECASE,
 )
 RECORD = re.compile(r"/(manifest|run|compare|tune)\.json$")  # of a corpus, a run, a comparison or a sweep
 UNFINISHED = re.compile(r"/\.preparing(/|$)")  # in a corpus that has no record yet

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from transnets import storage
 from transnets.errors import UserError
-from transnets.reading.layouts import Layout, Records, find_layout
+from transnets.reading.layouts import CATALOGUE, Layout, Records, find_layout
 from transnets.reading.lines import MOST_FILLER, UNDECODED
 from transnets.reading.settings import SourceSettings, check_settings
 from transnets.reading.sources import SourceFile
+from transnets.reading.values import spelled_out
 
 FRAME = "the data frame"  # its name in messages
 ROWS = 2048  # at a time: small enough that long reviews fit in memory
@@ -67,7 +68,10 @@ def read_parquet(
         groups = source.groups if isinstance(source, RowGroups) else None
         for batch in file.iter_batches(rows, groups, sorted(set(layout.columns.values())), use_threads=False):
             done += batch.num_rows
-            columns = {role: _flat(name, column, batch[column]) for role, column in layout.columns.items()}
+            columns = {
+                role: _flat(name, column, batch[column], needs == CATALOGUE)
+                for role, column in layout.columns.items()
+            }
             yield Records(layout, pa.table(columns), position=size * done // file.metadata.num_rows)
 
 
@@ -148,8 +152,12 @@ def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
         return pa.array(texts, pa.large_string())
 
 
-def _flat(name: str, label: str, column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """The column as numbers, times or text."""
+def _flat(
+    name: str, label: str, column: pa.Array | pa.ChunkedArray, whole: bool = False
+) -> pa.Array | pa.ChunkedArray:
+    """The column as numbers, times or text. Taken `whole`, it may hold lists and objects too."""
+    if whole and pa.types.is_nested(column.type):
+        return pa.array(map(spelled_out, column.to_pylist()), pa.large_string())
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     kind = column.type

@@ -1,6 +1,7 @@
 """Cells, whatever type their file gave them, as ids and numbers."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,25 @@ def as_role(column: pa.ChunkedArray, role: str) -> pa.ChunkedArray:
                 f"the {role} ids are floats too large to have kept their digits; read them as text"
             )
     return as_text(column)
+
+
+def join_texts(table: pa.Table) -> pa.Table:
+    """A review's several columns of text as one, with a line for each that is filled."""
+    if not (more := [role for role in table.column_names if role.startswith("text ")]):
+        return table
+    text = as_text(table["text"])
+    for role in more:
+        text = as_text(pc.binary_join_element_wise(text, as_text(table[role]), pa.scalar("\n", text.type)))
+    return table.drop_columns(["text", *more]).append_column("text", text)
+
+
+def spelled_out(value: Any) -> str:
+    """A cell that may be a list or an object, as text."""
+    if isinstance(value, dict):
+        value = [f"{key}: {text}" for key, inner in value.items() if (text := spelled_out(inner))]
+    if isinstance(value, list | tuple):
+        return ", ".join(filter(None, map(spelled_out, value)))
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value).strip()
 
 
 def as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
