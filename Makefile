@@ -1,14 +1,16 @@
 # make train ARGS="--data.source reviews.jsonl"    set up, then train
 # make test                                        set up, then check and test everything but the slow faults
 # make faults                                      set up, then run those: clusters, crashes and installs
+# make oldest                                      run the tests on the oldest versions that pyproject.toml allows
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+OLDEST ?= .tools/oldest
 WEED := .tools/seaweedfs/bin/weed
 
-.PHONY: train test faults gpu lint seaweedfs cluster-up cluster-down
+.PHONY: train test faults oldest gpu lint seaweedfs cluster-up cluster-down
 
 train: $(VENV)/.installed
 	@$(BIN)/python rayjobs/train.py $(ARGS)
@@ -18,6 +20,9 @@ test: lint seaweedfs
 
 faults: $(VENV)/.installed-dev seaweedfs
 	benchmarks/offline $(BIN)/python -m pytest -m slow $(ARGS)
+
+oldest: $(OLDEST)/.installed seaweedfs
+	benchmarks/offline $(OLDEST)/bin/python -m pytest $(ARGS)
 
 gpu:
 	$(PYTHON) -m benchmarks.gpu
@@ -45,6 +50,13 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# Each "name[extras]>=version" of the dependencies becomes "name==version".
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	sed -nE 's/^    "([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' $< > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[dev]'
+	@touch $@
 
 # SeaweedFS is the S3 server of the tests and of the local cluster.
 seaweedfs:
