@@ -111,7 +111,7 @@ def test_a_worker_learns_that_its_job_lost_the_lease_and_forgets_it_afterwards(b
     import ray
 
     def on_worker(function, content):
-        ray.get(ray.remote(lambda: function(f"{bucket}/run/a", content)).remote())
+        ray.get(ray.remote(lambda: function(f"{bucket}/run/a", content=content)).remote())
 
     with lease(f"{bucket}/run"):
         write, [claim] = leased(storage.write_bytes), storage.claims

@@ -37,13 +37,13 @@ def leased(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` for another process to run, whose writes then depend on this one's leases."""
     claims = list(storage.claims)
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, **options: Any) -> Any:
         with _holding(claims):
-            return function(*arguments)
+            return function(*arguments, **options)
 
-    def generate(*arguments: Any) -> Iterator[Any]:
+    def generate(*arguments: Any, **options: Any) -> Iterator[Any]:
         with _holding(claims):
-            yield from function(*arguments)
+            yield from function(*arguments, **options)
 
     return wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
 
