@@ -37,7 +37,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         runs = {name: RunFolder(fit(corpus, name, 0, Path(folder), "paper")) for name in ("bias", "mf")}
         results = {name: predict_test_split(run, corpus) for name, run in runs.items()}
-        user, item = runs["bias"].record()["shrinkage"]
+        user, item = runs["bias"].model()[1]["shrinkage"]
     options = {"method": "als", "n_epochs": 100, "reg_u": user, "reg_i": item}
     results["BaselineOnly"] = predict(BaselineOnly(options, verbose=False).fit(known), test)
     results["SVD"] = predict(SVD(50, random_state=0).fit(known), test)

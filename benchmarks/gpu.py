@@ -19,7 +19,7 @@ from torch.nn import functional
 from benchmarks.baseline import PaddedTransNet, pad
 from benchmarks.gpu_data import example_tables, generated_reviews, generated_vectors
 from transnets.config import Settings, override, resolve
-from transnets.corpus.histories import Histories
+from transnets.corpus.histories import Histories, Index
 from transnets.corpus.reviews import Split
 from transnets.kernels.pool import Pool
 from transnets.models.model import Batch
@@ -41,11 +41,11 @@ class Bench:
         self._vectors = generated_vectors(settings.data.vocabulary, settings.data.dimensions).to(device)
         self._reviews = generated_reviews(reviews, settings.data.vocabulary)
         rows = self._reviews.rows(Split.TRAIN)
-        self.histories = Histories(self._reviews, rows, settings.model.document_tokens, device)
+        self.histories = Histories(Index(self._reviews, rows), settings.model.document_tokens, device)
         self._tables = list(example_tables(self._reviews, TABLE_STEPS * self._size, 4))
 
     def batches(self) -> Iterator[Batch]:
-        return batches(cycle(self._tables), self._size, self.histories, None)
+        return batches(cycle(self._tables), self._size, self.histories.device, self.histories, None)
 
     def fused(self, name: str = "transnet", exact: bool = False, graph: bool = True) -> tuple[float, str]:
         """Uploading the examples and joining their documents are part of the step."""

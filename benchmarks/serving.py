@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -21,18 +20,18 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 import transnets
-from transnets.inference.output import write_tables
-from transnets.inference.recommender import Recommender
 from transnets.reading.layouts import PAIR
 from transnets.reading.questions import read_questions
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import list_files
+from transnets.serving.output import write_tables
+from transnets.serving.recommender import Recommender
 
 PAIRS, NEW_REVIEWS = 2_000_000, 1000
 LOAD = """
 import sys, time
 began = time.perf_counter()
-import transnets.inference.recommender
+import transnets.serving.recommender
 imported = time.perf_counter()
 model = transnets.load(sys.argv[1])
 loaded = time.perf_counter()
@@ -54,14 +53,14 @@ def seconds(call: Callable[[int], object], rounds: int) -> float:
 
 def measure(model: Recommender, folder: str) -> dict[str, str]:
     """Users and items are drawn as their reviews are, so popular ones come up often."""
-    known, dice, names = model.known, np.random.default_rng(0), count()
-    reviews = known.scorer.histories.reviews
+    known, dice, names = model.predictor.known, np.random.default_rng(0), count()
+    reviews = known.reviews
     rows, others = dice.integers(len(reviews.user), size=(2, PAIRS))
     user_ids, item_ids = (
-        known.users.names.take(reviews.user[rows]),
-        known.items.names.take(reviews.item[rows]),
+        model.users.names.take(reviews.user[rows]),
+        model.items.names.take(reviews.item[rows]),
     )
-    pairs = pa.table({"user_id": user_ids, "item_id": known.items.names.take(reviews.item[others])})
+    pairs = pa.table({"user_id": user_ids, "item_id": model.items.names.take(reviews.item[others])})
     parquet.write_table(pairs, f"{folder}/pairs.parquet")
     csv.write_csv(pairs, f"{folder}/pairs.csv")
     users, items, own_items = (ids[:1000].to_pylist() for ids in (*pairs.columns, item_ids))
@@ -107,10 +106,10 @@ def main() -> None:
         os.execv(sys.executable, sys.orig_argv)
     columns = []
     for weight in (1.0, 0.0):
-        view = transnets.load(run).known
-        scorer = replace(view.scorer, trust=view.scorer.trust._replace(weight=weight))
+        model = transnets.load(run)
+        model.predictor.weights["network"] = model.predictor.weights["network"]._replace(weight=weight)
         with tempfile.TemporaryDirectory() as folder:
-            columns.append(measure(Recommender(replace(view, scorer=scorer)), folder))
+            columns.append(measure(model, folder))
     print(f"{'':32}{'with the term':>16}{'without':>16}")
     for name in columns[0]:
         print(f"{name:32}{columns[0][name]:>16}{columns[1][name]:>16}", flush=True)

@@ -16,7 +16,7 @@ from benchmarks.baseline import PaddedTransNet, pad
 from transnets.config import Settings, override, resolve
 from transnets.corpus.store import Corpus
 from transnets.kernels.threads import train_with
-from transnets.models.biases import Shrinkage
+from transnets.predictor.predictor import Predictor
 from transnets.training.learner import Learner
 
 ROUNDS = 5  # the contenders take turns, so that a busy spell on the machine hits them alike
@@ -34,7 +34,7 @@ def learner_of(corpus: Corpus, model: str = "transnet", precision: str = "fast")
     settings = resolve(
         override(Settings(), {"recipe": "paper", "model.name": model, "train.precision": precision})
     )
-    return Learner(settings, corpus, Shrinkage(5, 5), torch.device("cpu"))
+    return Learner(Predictor.fit(settings, corpus), torch.device("cpu"))
 
 
 def fused(learner: Learner) -> Callable[[], object]:

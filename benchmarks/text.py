@@ -22,10 +22,9 @@ import transnets
 from transnets.config import DataSettings, Settings, override, resolve
 from transnets.corpus.build import build_corpus
 from transnets.corpus.store import Corpus
-from transnets.corpus.wording import Wording
 from transnets.evaluation.metrics import paired
-from transnets.evaluation.trust import Trust
-from transnets.inference.quality import evaluate
+from transnets.evaluation.quality import evaluate
+from transnets.predictor.stacking import Weight
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
 
@@ -39,7 +38,7 @@ def kept_reviews(source: str, scratch: Path) -> pd.DataFrame:
     reviews = corpus.reviews
     columns = corpus.names("users").take(reviews.user), corpus.names("items").take(reviews.item)
     frame = pd.DataFrame({name: column.to_pandas() for name, column in zip(PAIR, columns, strict=True)})
-    return frame.assign(rating=reviews.rating, text=Wording(corpus)[np.arange(len(frame))].to_pandas())
+    return frame.assign(rating=reviews.rating, text=corpus.texts(np.arange(len(frame))).to_pandas())
 
 
 def shuffled(reviews: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -74,13 +73,9 @@ def gain(reviews: pd.DataFrame, seed: int, scratch: Path) -> tuple[pd.DataFrame,
     test = model.test_reviews().to_pandas()
     table = test[PAIR].assign(biases=errors(plain, test), default=errors(model, test))
     table["texts shuffled"] = errors(transnets.load(control, "train"), test)
-    whole = model.known.scorer
-    variants = {
-        "no word layer": replace(whole, base=plain.known.scorer.base),
-        "no convolutions": replace(whole, trust=whole.trust._replace(weight=0.0)),
-    }
-    for name, scorer in variants.items():
-        model.known = replace(model.known, scorer=scorer)
+    whole = model.predictor
+    for name, term in {"no word layer": "word_layer", "no convolutions": "network"}.items():
+        model.predictor = replace(whole, weights=whole.weights | {term: Weight(0.0)})
         table[name] = errors(model, test)
     reading = float(np.mean((model.estimate(test) - test["rating"]) ** 2))
     return table, {"real": evaluate(run, JUDGED), "shuffled": evaluate(control, JUDGED), "reading": reading}
@@ -104,7 +99,7 @@ def hidden(side: str) -> Callable[[pd.DataFrame, int, Path], tuple[pd.DataFrame,
                 "words shuffled": model.with_reviews(shuffled(words, seed)),
             }
             table = test[PAIR].assign(**{name: errors(each, test) for name, each in models.items()})
-            models["words"].known.scorer.trust = Trust(0.0)
+            models["words"].predictor.weights = model.predictor.weights | {"network": Weight(0.0)}
             tables.append(table.assign(**{"no convolutions": errors(models["words"], test)}))
         return pd.concat(tables), {}
 

@@ -13,8 +13,10 @@ from transnets.corpus.build import build_corpus
 from transnets.corpus.demo import demo_reviews
 from transnets.corpus.reviews import Reviews, Texts
 from transnets.kernels.documents import Documents
+from transnets.predictor.predictor import Predictor
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
+from transnets.training.learner import Learner
 
 CPU = torch.device("cpu")
 
@@ -55,6 +57,10 @@ def noise_reviews():
 
 def settings_with(changes=None):
     return resolve(override(Settings(), changes or {}))
+
+
+def learner_of(corpus, changes=None):
+    return Learner(Predictor.fit(settings_with(changes), corpus), CPU)
 
 
 def started(folder, corpus, changes=None):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from transnets.corpus.store import Corpus
-    from transnets.inference.knowledge import View
-    from transnets.inference.recommender import Recommender
     from transnets.jobs.api import Run
+    from transnets.predictor.predictor import View
+    from transnets.serving.recommender import Recommender
 
 
 def train(
@@ -35,8 +35,11 @@ def prepare(
     return api.prepare(reviews, corpus, settings)
 
 
-def load(run: str | os.PathLike[str], view: "View" = "all") -> "Recommender":
-    """The model of a finished run, from a local folder or a bucket. Ray is not needed."""
-    from transnets.inference.recommender import Recommender  # torch is slow to import
+def load(run: str | os.PathLike[str], view: "View" = "all", allow_model: str | None = None) -> "Recommender":
+    """The model of a finished run, from a local folder or a bucket. Ray is not needed.
 
-    return Recommender.open(os.fspath(run), view)
+    A run of a model class of your own is loaded only if `allow_model` is that class's import path.
+    """
+    from transnets.serving.recommender import Recommender  # torch is slow to import
+
+    return Recommender.open(os.fspath(run), view, allow_model)

@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from functools import reduce
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from transnets.errors import UserError
 from transnets.reading.settings import SourceSettings
 
 T = TypeVar("T")
+BESIDE = ("validation", "test", "catalogue")  # the data settings that name files beside the source
 
 
 @dataclass
@@ -20,7 +21,10 @@ class DataSettings(SourceSettings):
         corpus: The folder of the prepared corpus, local or a URL.
         name: Which of the paper's data sets this is, so that its figures are shown alongside.
         seed: Seeds the split and the word vectors.
-        split: How rows are split 80:10:10. time puts validation after training, and test after both.
+        split: random and time split 80:10:10. last holds out each user's last two rows.
+        validation: A file of validation rows. The source is then all training rows.
+        test: A file of test rows, to go with validation.
+        catalogue: A file of item_id and any columns of text, such as title and description.
         core: Keep the largest set of rows in which every user and every item has this many.
         vocabulary: How many of the training split's commonest words get a vector.
         dimensions: The length of a word vector (d).
@@ -30,7 +34,10 @@ class DataSettings(SourceSettings):
     corpus: str | None = None
     name: Literal["yelp17", "az-elec", "az-csj", "az-mov"] | None = None
     seed: int = 0
-    split: Literal["random", "time"] = "random"
+    split: Literal["random", "time", "last"] = "random"
+    validation: str | None = None
+    test: str | None = None
+    catalogue: str | None = None
     core: int = 1
     vocabulary: int = 50_000
     dimensions: int = 64
@@ -160,6 +167,17 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
+
+class Change(NamedTuple):
+    """From one version of the stored settings to the next."""
+
+    renamed: dict[str, str]
+    added: dict[str, Any]  # each new setting, at the value that keeps an older run what it was
+
+
+CHANGES = [Change(renamed={}, added={})]
+VERSION = len(CHANGES) + 1
+
 # What these models are, whatever the recipe or the flags.
 FIXED: dict[str, dict[str, Any]] = {
     "mean": {"model.biases": False},
@@ -227,6 +245,26 @@ def from_tree(tree: Mapping[str, Any]) -> Settings:
     return override(Settings(), flatten(tree))
 
 
+def to_record(settings: Settings) -> dict[str, Any]:
+    """Settings as a run stores them."""
+    return {"version": VERSION} | asdict(settings)
+
+
+def from_record(record: Mapping[str, Any]) -> Settings:
+    """Stored settings of any version up to VERSION."""
+    flat = flatten(record)
+    if (version := flat.pop("version", 1)) > VERSION:
+        raise UserError(f"these settings have version {version}; upgrade transnets to read them")
+    for change in CHANGES[version - 1 :]:
+        flat = change.added | {change.renamed.get(name, name): value for name, value in flat.items()}
+    return override(Settings(), flat)
+
+
+def added_since(record: Mapping[str, Any]) -> set[str]:
+    """The settings that did not exist when `record` was stored."""
+    return {name for change in CHANGES[record.get("version", 1) - 1 :] for name in change.added}
+
+
 def resolve(settings: Settings) -> Settings:
     """Check every value, and let the recipe fill in those left open."""
     flat = flatten(settings)
@@ -234,9 +272,13 @@ def resolve(settings: Settings) -> Settings:
         if flat[name] is not None and not low <= flat[name] <= high:
             allowed = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
             raise UserError(f"--{name} must be {allowed}, not {flat[name]}")
-    for name in ("data.source", "data.corpus", "run.dir"):
+    for name in ("data.source", "data.corpus", "run.dir", *(f"data.{name}" for name in BESIDE)):
         if flat[name] == "":  # most likely a shell variable that was never set
             raise UserError(f"--{name} is empty")
+    if settings.data.test and not settings.data.validation:
+        raise UserError("--data.test needs --data.validation")
+    if settings.data.validation and settings.data.split != "random":
+        raise UserError(f"give --data.validation or --data.split {settings.data.split}, not both")
     if (steps := settings.train.max_steps) and steps <= settings.model.target_steps:
         raise UserError(
             f"--train.max_steps {steps} leaves the source network no step after "

@@ -77,6 +77,16 @@ def require_lease(url: str) -> None:
             raise UserError(f"another job took over {folder} while this one was cut off, so this one stops")
 
 
+def within(url: str, place: str) -> bool:
+    """Whether `url` is the file `place`, or lies in that folder, under any name that a link gives it."""
+    inner, outer = (
+        absolute(each) if is_remote(each) else os.path.realpath(absolute(each)) for each in (url, place)
+    )
+    if os.path.exists(inner) and os.path.exists(outer) and os.path.samefile(inner, outer):
+        return True
+    return f"{inner}/".startswith(f"{outer}/")
+
+
 def in_job_copy(url: str) -> bool:
     """Whether `url` came with a job. Every node has that copy, but the next job's lies elsewhere."""
     return JOB_COPY.match(url) is not None
@@ -131,17 +141,24 @@ def reading(url: str, ahead: bool = True) -> IO[bytes]:
     return filesystem.open(path, "rb", cache_type="readahead" if ahead else "none")
 
 
+def make_folder(path: Path) -> int:
+    """Make a local folder, no more open than the one that it lies in. Returns its permissions."""
+    if not path.is_dir():
+        path.mkdir(make_folder(path.parent), exist_ok=True)
+    return path.stat().st_mode & 0o777 | 0o700
+
+
 @contextmanager
-def writing(url: str) -> Iterator[IO[bytes]]:
-    """A file that appears at `url` whole, or not at all."""
-    filesystem, path = locate(url)
+def writing(url: str, mode: int | None = None) -> Iterator[IO[bytes]]:
+    """A file that appears at `url` whole, or not at all. Without a `mode`, it is as open as its folder."""
     if is_remote(url):
         with _uploading(url) as upload:
             yield upload
         return
-    partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+    partial = Path(path := absolute(url)).with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with filesystem.open(str(partial), "wb") as file:
+        inherited = make_folder(partial.parent) & 0o666
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode or inherited)) as file:
             yield file
         partial.replace(path)
     except OSError as error:
@@ -223,9 +240,10 @@ def local_file(url: str, version: str) -> Path:
     """
     if not is_remote(url):
         return Path(absolute(url))
-    cache = Path(os.environ.get("TRANSNETS_CACHE") or Path.home() / ".cache" / "transnets") / version
-    cache.mkdir(parents=True, exist_ok=True)
-    path = cache / url.rsplit("/", 1)[-1]
+    cache = Path(os.environ.get("TRANSNETS_CACHE") or Path.home() / ".cache" / "transnets")
+    (cache / version.partition("/")[0]).mkdir(0o700, parents=True, exist_ok=True)  # it holds reviews
+    make_folder(cache / version)
+    path = cache / version / url.rsplit("/", 1)[-1]
     with FileLock(f"{path}.lock"):
         if not path.exists():
             copy(url, str(path))

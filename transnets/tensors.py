@@ -14,12 +14,12 @@ from transnets.errors import UserError
 def save_tensors(url: str, tensors: dict[str, Tensor]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "tensors") if storage.is_remote(url) else Path(url)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        mode = storage.make_folder(path.parent)
         try:
             save_file(tensors, path)
         except SafetensorError as error:
             raise UserError(f"cannot write {path}: {error}") from error
-        path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves it to its owner alone
+        path.chmod(mode & 0o666)  # safetensors leaves it to its owner alone
         if storage.is_remote(url):
             storage.copy(str(path), url)
 

@@ -60,7 +60,7 @@ def test_the_corpus_is_the_same_whatever_the_files_and_tasks(tmp_path, small_sha
     monkeypatch.setattr(build, "PART_BYTES", 10_000)
     many = build_corpus(DataSettings(source=str(tmp_path / "many"), dimensions=8), str(tmp_path / "other"))
     assert vars(many.manifest) | {"source": None} == vars(one.manifest) | {"source": None}
-    ignored = {"manifest.json": None}
+    ignored = {"manifest.json": None, "checksums.json": None}
     assert files(tmp_path / "other") | ignored == files(tmp_path / "one" / "corpus") | ignored
 
 
@@ -94,9 +94,10 @@ def test_unusable_rows_repeats_and_copies_are_counted_and_the_earliest_stays(tmp
         ("b", "007", "one"),
         ("b", "7", "another"),
         ("b", "y", "Very good, Émile"),
+        ("c", "x", ""),
     ]
     dropped = corpus.manifest.dropped
-    assert (dropped["repeat"], dropped["copy"], sum(dropped.values())) == (2, 1, 4)
+    assert (dropped["repeat"], dropped["copy"], sum(dropped.values())) == (2, 1, 3)
     assert corpus.reviews.time.min() < 0
 
 
@@ -155,7 +156,7 @@ def test_words_used_alike_get_like_vectors_within_the_budget(tmp_path):
     assert (hotel[similarity.argmax(axis=1)] == hotel).mean() > 0.95
 
 
-@pytest.mark.parametrize(("text", "count", "tokens"), [("", 0, 0), ("<br />", 1, 0), ("fine", 1, 1)])
+@pytest.mark.parametrize(("text", "count", "tokens"), [("", 1, 0), ("<br />", 1, 0), ("fine", 1, 1)])
 def test_a_corpus_too_small_to_train_on_still_prepares(tmp_path, text, count, tokens):
     corpus = built(tmp_path, [review("a", "x", text)], vector_tokens=1)
     assert (corpus.manifest.kept, len(corpus.reviews.texts), corpus.manifest.tokens) == (count, count, tokens)
@@ -217,3 +218,43 @@ def test_the_generated_benchmark_file_and_its_awkward_shapes(tmp_path):
     assert corpus.manifest.largest_users[0]["rows"] >= 299
     assert np.bincount(corpus.reviews.item).max() >= 499
     assert np.diff(corpus.reviews.texts.offsets).max() > 150_000
+
+
+def test_rows_with_both_a_rating_and_a_text_come_first_and_as_they_would_alone(tmp_path):
+    rows = [review(f"u{n % 50}", f"i{n}", f"text {n}") for n in range(300)]
+    bare = [{"user_id": f"u{n % 7}", "item_id": f"bare{n}", "rating": n % 2 * 3 or None} for n in range(40)]
+    alone, mixed = built(tmp_path / "alone", rows), built(tmp_path / "mixed", bare + rows)
+    assert (mixed.manifest.complete, mixed.manifest.rated, mixed.manifest.kept) == (300, 320, 340)
+    for name in ("user", "item", "rating", "split", "users", "items"):
+        assert np.array_equal(getattr(mixed.complete_reviews, name), getattr(alone.reviews, name))
+
+
+def test_each_users_last_two_rows_are_held_out_and_ties_tell_nothing(tmp_path):
+    rows = [review(f"u{n % 200}", f"i{n // 200}", f"text {n}", day=min(n // 200, 3)) for n in range(1000)]
+    corpus = built(tmp_path, [*rows, review("once", "i0", "only")], split="last")
+    assert corpus.manifest.splits == {"train": 601, "validation": 200, "test": 200}
+    tested = corpus.names("items").take(corpus.reviews.item[corpus.reviews.split == 2]).to_pylist()
+    assert set(tested) == {"i3", "i4"}
+    assert tested.count("i4") == pytest.approx(100, abs=25)
+
+
+def test_files_of_ones_own_make_the_splits_and_a_repeat_stays_in_the_earlier(tmp_path):
+    rows = [review(f"u{n % 50}", f"i{n}", f"text {n}") for n in range(300)]
+    write(validation := tmp_path / "held/v.jsonl", rows[199:260])
+    write(test := tmp_path / "held/t.jsonl", rows[260:])
+    corpus = built(tmp_path, rows[:200], validation=str(validation), test=str(test))
+    assert corpus.manifest.splits == {"train": 200, "validation": 60, "test": 40}
+
+
+def test_a_catalogue_numbers_its_other_items_last_and_leaves_the_reviews_vectors_alone(tmp_path):
+    rows = [review(f"u{n}", f"i{n % 2}", f"fine meal {n % 5}") for n in range(60)]
+    (listed := tmp_path / "items.csv").write_text("item_id,name,kind\nnew,Fine zither,\ni1,Oboe,wind\n")
+    plain, corpus = built(tmp_path / "plain", rows), built(tmp_path / "with", rows, catalogue=str(listed))
+    ids, words = corpus.table("catalogue")["item_id"].to_pylist(), corpus.vocabulary.to_numpy(False)
+    assert ids == [*corpus.names("items").to_pylist(), "new"]
+    said = {item: words[corpus.catalogue[n]].tolist() for n, item in enumerate(ids)}
+    assert said == {"i0": [], "i1": ["oboe", "wind"], "new": ["fine", "zither"]}
+    assert np.array_equal(corpus.vectors, np.pad(plain.vectors, [(0, 3), (0, 0)]))
+    listed.write_text("item_id,name\nelse,Oboe\n")
+    with pytest.raises(UserError, match="none of the reviews' items is in the catalogue"):
+        built(tmp_path / "other", rows, catalogue=str(listed))

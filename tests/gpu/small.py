@@ -4,7 +4,7 @@ import torch
 
 from benchmarks.gpu_data import example_tables, generated_reviews, generated_vectors
 from transnets.config import Settings, override, resolve
-from transnets.corpus.histories import Histories
+from transnets.corpus.histories import Histories, Index
 from transnets.corpus.reviews import Split
 from transnets.kernels.pool import Pool
 from transnets.models.registry import build_model
@@ -27,10 +27,10 @@ def make_update(device, name="transnet-ext", graph=True, team=None):
 
 
 def make_batches(device, steps=STEPS, team=None):
-    histories = Histories(REVIEWS, REVIEWS.rows(Split.TRAIN), SIZES["model.document_tokens"], device)
+    histories = Histories(Index(REVIEWS, REVIEWS.rows(Split.TRAIN)), SIZES["model.document_tokens"], device)
     share = (team or Team()).share(BATCH)
     tables = [table[share] for table in example_tables(REVIEWS, BATCH, steps)]
-    return list(batches(tables, len(tables[0]), histories, None))
+    return list(batches(tables, len(tables[0]), histories.device, histories, None))
 
 
 def train(update, batches, first=0):

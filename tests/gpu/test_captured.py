@@ -3,9 +3,9 @@ import torch
 
 from benchmarks.gpu_data import example_tables
 from tests.gpu.small import BATCH, REVIEWS, STEPS, assert_same_state, make_batches, make_update, train
-from transnets.corpus.histories import Histories
+from transnets.corpus.histories import Histories, Index
 from transnets.corpus.reviews import Split
-from transnets.evaluation.scorer import Scorer
+from transnets.predictor.network import Network
 from transnets.training.batches import batches
 from transnets.training.captured import WARM_UP_STEPS
 
@@ -80,8 +80,8 @@ def test_a_run_moves_between_a_graph_and_a_cpu(graph_device):
 
 
 def test_the_host_never_waits_for_the_gpu(gpu):
-    update, histories = make_update(gpu), Histories(REVIEWS, REVIEWS.rows(Split.TRAIN), 20, gpu)
-    stream = batches(example_tables(REVIEWS, STEPS * BATCH, 3), BATCH, histories, None)
+    update, histories = make_update(gpu), Histories(Index(REVIEWS, REVIEWS.rows(Split.TRAIN)), 20, gpu)
+    stream = batches(example_tables(REVIEWS, STEPS * BATCH, 3), BATCH, histories.device, histories, None)
     train(update, [next(stream) for _ in range(STEPS)])
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -93,8 +93,8 @@ def test_the_host_never_waits_for_the_gpu(gpu):
 
 def test_predictions_are_those_of_the_cpu(gpu):
     def predict(device):
-        histories = Histories(REVIEWS, REVIEWS.rows(Split.TRAIN), 20, device)
-        scorer = Scorer(make_update(device).model, histories, None, (-9.0, 9.0), seed=0)
-        return scorer.predict(REVIEWS.user - 1, REVIEWS.item)
+        histories = Histories(Index(REVIEWS, REVIEWS.rows(Split.TRAIN)), 20, device)
+        network = Network(make_update(device).model, histories, seed=0)
+        return network.outputs(REVIEWS.user - 1, REVIEWS.item).cpu()
 
     torch.testing.assert_close(predict(gpu), predict(CPU), rtol=0, atol=1e-5)

@@ -5,12 +5,12 @@ import torch
 from benchmarks.gpu_data import example_tables
 from tests.gpu.small import REVIEWS
 from transnets.corpus import histories as histories_module
-from transnets.corpus.histories import Histories, listed
+from transnets.corpus.histories import Histories, Index, listed
 from transnets.corpus.reviews import Split
 from transnets.kernels import checks
 from transnets.kernels.documents import Shelf
 from transnets.kernels.join import join
-from transnets.models.effects import Effects
+from transnets.predictor.biases import Effects
 from transnets.training import batches as batches_module
 from transnets.training.batches import batches
 
@@ -51,7 +51,7 @@ def contents(histories):
     base = Effects(0.5, None, None, np.linspace(0, 1, len(REVIEWS.user), dtype=np.float32))
     return [
         [listed(part) if isinstance(part, tuple) else part.tolist() for part in batch]
-        for batch in batches(example_tables(REVIEWS, 6, 2), 2, histories, base)
+        for batch in batches(example_tables(REVIEWS, 6, 2), 2, histories.device, histories, base)
     ]
 
 
@@ -59,7 +59,7 @@ def contents(histories):
 def on_cpu(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checks, "TRITON_DEVICES", ())
-        return contents(Histories(REVIEWS, ROWS, LIMIT, torch.device("cpu")))
+        return contents(Histories(Index(REVIEWS, ROWS), LIMIT, torch.device("cpu")))
 
 
 def test_batches_are_those_of_the_cpu_and_several_share_a_launch(device, on_cpu, monkeypatch, capsys):
@@ -71,7 +71,7 @@ def test_batches_are_those_of_the_cpu_and_several_share_a_launch(device, on_cpu,
         return sound(shelf, owners, *rest)
 
     monkeypatch.setattr(kernels, "gpu_join", counted)
-    histories = Histories(REVIEWS, ROWS, LIMIT, device)
+    histories = Histories(Index(REVIEWS, ROWS), LIMIT, device)
     launches.clear()
     assert contents(histories) == on_cpu
     assert launches == [4, 4, 4, 2, 2, 2] * 2
@@ -80,7 +80,7 @@ def test_batches_are_those_of_the_cpu_and_several_share_a_launch(device, on_cpu,
 
 def test_reviews_that_do_not_fit_stay_on_the_host(device, on_cpu, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (100, 2**30))
-    histories = Histories(REVIEWS, ROWS, LIMIT, device)
+    histories = Histories(Index(REVIEWS, ROWS), LIMIT, device)
     assert histories.home.type == "cpu"
     assert contents(histories) == on_cpu
     assert capsys.readouterr().err.startswith("Joining documents on the CPU: the reviews take")
@@ -93,6 +93,6 @@ def test_a_faulty_join_gives_way_to_the_cpu(device, on_cpu, monkeypatch, capsys)
         return sound(shelf, owners, torch.full_like(without, -1), keys, limit)
 
     monkeypatch.setattr(kernels, "gpu_join", leaky)
-    assert contents(Histories(REVIEWS, ROWS, LIMIT, device)) == on_cpu
+    assert contents(Histories(Index(REVIEWS, ROWS), LIMIT, device)) == on_cpu
     (line,) = capsys.readouterr().err.splitlines()
     assert line == "Joining documents on the CPU: the GPU joined other user documents than the CPU"

@@ -60,7 +60,7 @@ def test_a_file_a_frame_and_a_dataset_give_one_corpus(ray_cluster, tmp_path, mon
     source = write_reviews(tmp_path / "reviews.jsonl", rows)
     data = DataSettings(source, ColumnSettings(**columns), dimensions=8)
     expected = build_corpus(data, str(tmp_path / "file"))
-    reasons = ("anonymous author", "empty id", "no text", "rating off the scale", "repeat")
+    reasons = ("anonymous author", "empty id", "rating off the scale", "repeat")
     assert content(expected)[1:] == (8, dict.fromkeys(reasons, 1), [1, 5])
 
     settings = SMALL | {"data": {"columns": columns}}

@@ -5,7 +5,7 @@ import pytest
 
 from tests.toy import reviews_of
 from transnets.corpus.reviews import Split
-from transnets.models.biases import Biases, Shrinkage, tune_shrinkage
+from transnets.predictor.biases import Biases, Shrinkage, tune_shrinkage
 
 
 def rated(users, items, count, user_spread=0.5, item_spread=0.5):

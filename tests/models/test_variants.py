@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from tests import toy
 from tests.toy import CPU, corpus_of, noise_reviews, settings_with, started, train_here
 from transnets.corpus.reviews import Split
 from transnets.errors import UserError
-from transnets.models.biases import Shrinkage
 from transnets.models.layers import no_dropout
 from transnets.models.registry import MODELS
 from transnets.training import stages
-from transnets.training.learner import Learner
 from transnets.training.update import LOSSES
 
 SMALL = {"recipe": "paper", "train.batch_size": 40}
@@ -21,7 +20,7 @@ TARGET = {"target_encoder", "target_machine"}
 
 
 def learner_of(corpus, changes):
-    return Learner(settings_with(SMALL | changes), corpus, Shrinkage(3, 3), CPU)
+    return toy.learner_of(corpus, SMALL | changes)
 
 
 def reach(corpus, changes):
@@ -84,13 +83,12 @@ def test_a_target_trained_first_is_then_frozen_even_across_a_restart(corpus):
 
 
 def test_only_deepconn_trains_with_the_pairs_own_review(corpus):
-    batches = (
-        next(learner_of(corpus, {"model.name": n}).batches(0, 1)) for n in ("deepconn", "deepconn-revab")
-    )
+    batches = (next(learner_of(corpus, {"model.name": n}).batches(0, 1)) for n in ("deepconn", "transnet"))
     published, left_out = batches
     for side in ("user_document", "item_document"):
         extra = getattr(published, side).lengths - getattr(left_out, side).lengths
-        assert torch.equal(extra, published.review.lengths)
+        assert torch.equal(extra, left_out.review.lengths)
+    assert published.review is None  # it is not read, so it is not joined
 
 
 def test_deepconn_looks_far_better_once_it_is_handed_the_test_reviews(tmp_path):

@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 
 from tests.toy import corpus_of, train_here
 from transnets.corpus.reviews import Split, Texts
-from transnets.evaluation.trust import EVIDENCE, weigh
 from transnets.kernels.bags import likeness
-from transnets.models.biases import Biases, Shrinkage
-from transnets.models.phrases import phrases_of
-from transnets.models.words import Bags, word_rarity
-from transnets.training.linear import fit_phrases, fit_words
+from transnets.predictor.biases import Biases, Shrinkage
+from transnets.predictor.reader import fit_phrases, phrases_of
+from transnets.predictor.stacking import stack
+from transnets.predictor.words import Bags, fit_words, word_rarity
 
 WORDS = 6
 
@@ -95,10 +94,9 @@ def test_the_word_layer_finds_what_words_say_about_an_item_beyond_a_documents_en
 
 def test_trust_follows_held_out_ratings_and_a_lucky_network_gets_none():
     network, words, noise = np.random.default_rng(1).normal(size=(3, 2000))
-    terms, scale = np.stack([network + 7, words]), (-99, 99)
+    terms, scale = {"network": network + 7, "words": words}, (-99, 99)
     noise -= np.polyval(np.polyfit(network, noise, 1), network)
-    first, second = weigh(terms, 0 * noise, 0.5 * network - words + noise, scale, EVIDENCE)
+    first, second = stack(terms, 0 * noise, 0.5 * network - words + noise, scale).values()
     assert (first.weight, first.centre, second.weight) == pytest.approx((0.5, 7, 0), abs=0.07)
     lucky = 0.03 * network + 2 * words + noise
-    assert weigh(terms[:1], 2 * words, lucky, scale)[0].weight == pytest.approx(0.03)
-    assert [trust.weight for trust in weigh(terms, 0 * noise, lucky, scale, EVIDENCE)] == [0, 1]
+    assert [each.weight for each in stack(terms, 0 * noise, lucky, scale).values()] == [0, 1]

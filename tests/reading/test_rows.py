@@ -24,15 +24,9 @@ def amazon(*changes):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"reviewText": ...}, "no text"),
-        ({"reviewText": None}, "no text"),
-        ({"reviewText": " \n\u00a0"}, "no text"),
         ({"overall": 0}, "rating off the scale"),
         ({"overall": 5.5}, "rating off the scale"),
-        ({"overall": ...}, "no rating"),
-        ({"overall": "n/a"}, "no rating"),
-        ({"overall": float("nan")}, "no rating"),
-        ({"overall": True}, "no rating"),
+        ({"overall": "ask me"}, "no rating"),
         ({"reviewerID": " "}, "empty id"),
         ({"asin": ..., "reviewText": ""}, "empty id"),
         ({"asin": "x" * (LONGEST_ID + 1)}, "id too long"),
@@ -81,8 +75,11 @@ def test_a_placeholder_is_kept_until_a_flag_names_it(write, read):
     assert read(path, anonymous=["guest"]).dropped == {"anonymous author": 1}
 
 
-def test_a_source_may_lose_every_row(write, read):
-    assert read(write("a.csv", HEADER + "u,i,3,\n" * 2)).dropped == {"no text": 2}
+def test_a_row_needs_neither_a_text_nor_a_rating(write, read):
+    textless = [{"reviewText": text} for text in (..., None, " \n\u00a0")]
+    unrated = [{"overall": rating} for rating in (..., "n/a", float("nan"))]
+    result = read(write("a.json", amazon(*textless, *unrated)))
+    assert (result["text"], result["rating"]) == ([""] * 3 + ["Fine"] * 3, [5] * 3 + [None] * 3)
 
 
 def test_new_reviews_need_no_rating(write, read):

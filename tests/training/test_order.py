@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.toy import CPU, settings_with
-from transnets.models.biases import Shrinkage
+from tests.toy import learner_of
+from transnets.corpus.store import Shard
 from transnets.training import order as orders
-from transnets.training.learner import Learner, read_in_process
+from transnets.training.learner import read_in_process
 from transnets.training.order import Order
 from transnets.training.team import Team
 
@@ -19,7 +19,7 @@ def write_shards(folder, sizes):
     starts = np.cumsum([0, *sizes])
     for index, size in enumerate(sizes):
         pq.write_table(pa.table({"row": starts[index] + np.arange(size)}), f"{folder}/{index}")
-    return tuple((f"{folder}/{index}", size) for index, size in enumerate(sizes))
+    return tuple(Shard(f"{folder}/{index}", size) for index, size in enumerate(sizes))
 
 
 def steps(order, start, stop, team):
@@ -52,7 +52,7 @@ def test_every_row_comes_each_epoch_whatever_the_workers_and_the_start(sizes, ba
 
 def test_batches_hold_training_reviews_whose_documents_lack_them(corpus):
     reviews = corpus.reviews
-    learner = Learner(settings_with({"recipe": "paper"}), corpus, Shrinkage(1, 1), CPU)
+    learner = learner_of(corpus, {"recipe": "paper"})
     batch = next(learner.batches(0, 1))
     training = reviews.split == 0
     for index, (user, item) in enumerate(zip(batch.user.tolist(), batch.item.tolist(), strict=True)):

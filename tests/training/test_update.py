@@ -8,19 +8,17 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import distributed, multiprocessing
 
+from tests import toy
 from tests.teams import leave_team
-from tests.toy import CPU, settings_with
 from transnets.corpus.store import Corpus
 from transnets.kernels.plain import plain_pool
 from transnets.kernels.threads import train_with
-from transnets.models.biases import Shrinkage
-from transnets.training.learner import Learner
 
 SMALL = {"train.batch_size": 61, "train.precision": "exact", "model.document_tokens": 90}
 
 
 def learner_of(corpus, changes):
-    return Learner(settings_with(SMALL | changes), corpus, Shrinkage(3, 3), CPU)
+    return toy.learner_of(corpus, SMALL | changes)
 
 
 def plain_encode(encoder, documents):

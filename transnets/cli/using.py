@@ -7,7 +7,7 @@ from transnets.errors import UserError
 
 if TYPE_CHECKING:
     from transnets.flags import Parser
-    from transnets.inference.asking import Asking
+    from transnets.serving.queries import BatchQuery
 
 PAIRS_HELP = "A file, a folder or a glob, with the columns user_id and item_id."
 
@@ -16,9 +16,9 @@ def predict(arguments: Sequence[str]) -> str | None:
     """Predict ratings for a file of pairs, or for one pair."""
     parser = _parser("predict", predict.__doc__)
     _add_pairs(parser)
-    asking, flags = _parse(parser, arguments)
+    query, flags = _parse(parser, arguments)
     _require_one(flags, "pairs", "user item")
-    return asking.predict(asking.pairs(flags.pairs, flags.user, flags.item))
+    return query.predict(query.pairs(flags.pairs, flags.user, flags.item))
 
 
 def recommend(arguments: Sequence[str]) -> str | None:
@@ -29,12 +29,12 @@ def recommend(arguments: Sequence[str]) -> str | None:
     parser.add_argument("--item", action="append", help="A candidate's id. Repeat it for more.")
     parser.add_argument("--candidates", help="A file with the column item_id. By default, all items.")
     parser.add_argument("-k", "--k", type=int, default=10, help="Items for each user.")
-    asking, flags = _parse(parser, arguments)
+    query, flags = _parse(parser, arguments)
     _require_one(flags, "user", "users")
     if flags.item and flags.candidates is not None:
         raise UserError("give --item or --candidates, not both")
-    candidates = flags.item if flags.candidates is None else asking.distinct("item", flags.candidates)
-    return asking.recommend(flags.user or asking.distinct("user", flags.users), flags.k, candidates)
+    candidates = flags.item if flags.candidates is None else query.distinct("item", flags.candidates)
+    return query.recommend(flags.user or query.distinct("user", flags.users), flags.k, candidates)
 
 
 def explain(arguments: Sequence[str]) -> str | None:
@@ -43,13 +43,13 @@ def explain(arguments: Sequence[str]) -> str | None:
     _add_pairs(parser)
     parser.add_argument("--test", type=int, help="Explain so many test reviews, as in the paper's Table 3.")
     parser.add_argument("-k", "--k", type=int, default=3, help="Reviews for each pair.")
-    asking, flags = _parse(parser, arguments)
+    query, flags = _parse(parser, arguments)
     _require_one(flags, "pairs", "user item", "test")
     if flags.test is None:
-        return asking.explain(asking.pairs(flags.pairs, flags.user, flags.item), flags.k)
+        return query.explain(query.pairs(flags.pairs, flags.user, flags.item), flags.k)
     if flags.view == "all" or flags.reviews is not None:
         raise UserError("--test uses the training split alone, so it takes neither --view all nor --reviews")
-    return asking.explain_test(flags.test, flags.k)
+    return query.explain_test(flags.test, flags.k)
 
 
 def estimate(arguments: Sequence[str]) -> str | None:
@@ -57,9 +57,9 @@ def estimate(arguments: Sequence[str]) -> str | None:
     parser = _parser("estimate", estimate.__doc__, histories=False)
     parser.add_argument("texts", nargs="?", help="A file, a folder or a glob, with the column text.")
     parser.add_argument("--text", action="append", help="A review. Repeat it for more.")
-    asking, flags = _parse(parser, arguments)
+    query, flags = _parse(parser, arguments)
     _require_one(flags, "texts", "text")
-    return asking.estimate(flags.texts, flags.text)
+    return query.estimate(flags.texts, flags.text)
 
 
 def evaluate(arguments: Sequence[str]) -> str:
@@ -67,7 +67,7 @@ def evaluate(arguments: Sequence[str]) -> str:
     from transnets.flags import Parser
 
     parser = Parser(prog="transnets evaluate", description=evaluate.__doc__)
-    parser.add_argument("run", help="A finished run's folder, local or a URL.")
+    _add_run(parser)
     parser.add_argument("--count", type=int, default=2000, help="The most reviews to judge by.")
     parser.add_argument(
         "--split", choices=["test", "validation"], default="test", help="The reviews to judge by."
@@ -78,10 +78,10 @@ def evaluate(arguments: Sequence[str]) -> str:
     import json
 
     from transnets.corpus.reviews import Split
+    from transnets.evaluation import quality
     from transnets.evaluation.report import describe_quality
-    from transnets.inference import quality
 
-    figures = quality.evaluate(flags.run, flags.count, Split[flags.split.upper()])
+    figures = quality.evaluate(flags.run, flags.count, Split[flags.split.upper()], flags.allow_model)
     return json.dumps(figures, indent=2) if flags.json else describe_quality(figures)
 
 
@@ -89,11 +89,11 @@ def score(arguments: Sequence[str]) -> str:
     """Predict on Ray, from any number of pairs to a folder of Parquet files."""
     parser = _parser("score", score.__doc__, folder=True)
     parser.add_argument("pairs", help=PAIRS_HELP)
-    asking, flags = _parse(parser, arguments)
+    query, flags = _parse(parser, arguments)
 
     from transnets.jobs import predict as job
 
-    return job.predict(asking, flags.pairs)
+    return job.predict(query, flags.pairs)
 
 
 def _parser(command: str, description: str | None, histories: bool = True, folder: bool = False) -> "Parser":
@@ -101,7 +101,7 @@ def _parser(command: str, description: str | None, histories: bool = True, folde
     from transnets.reading.settings import SourceSettings
 
     parser = Parser(prog=f"transnets {command}", usage="%(prog)s RUN [options]", description=description)
-    parser.add_argument("run", help="A finished run's folder, local or a URL.")
+    _add_run(parser)
     if folder:
         parser.add_argument("--output", required=True, help="A new folder, local or a URL.")
     else:
@@ -119,6 +119,13 @@ def _parser(command: str, description: str | None, histories: bool = True, folde
     return parser
 
 
+def _add_run(parser: "Parser") -> None:
+    parser.add_argument("run", help="A finished run's folder, local or s3://.")
+    parser.add_argument(
+        "--allow_model", help="The import path of the run's model, if it is a class of your own."
+    )
+
+
 def _add_pairs(parser: "Parser") -> None:
     parser.add_argument("pairs", nargs="?", help=PAIRS_HELP)
     parser.add_argument(
@@ -127,9 +134,9 @@ def _add_pairs(parser: "Parser") -> None:
     parser.add_argument("--item", action="append", help="An item's id. Repeat it for more.")
 
 
-def _parse(parser: "Parser", arguments: Sequence[str]) -> tuple["Asking", Any]:
+def _parse(parser: "Parser", arguments: Sequence[str]) -> tuple["BatchQuery", Any]:
     from transnets.config import flatten
-    from transnets.inference.asking import Asking
+    from transnets.serving.queries import BatchQuery
 
     flags = parser.parse_args(list(arguments))
     for name in ("--reviews", "--users", "--candidates"):
@@ -137,7 +144,11 @@ def _parse(parser: "Parser", arguments: Sequence[str]) -> tuple["Asking", Any]:
             raise UserError(f"{name} is given twice; name several files by a folder or a glob")
     view: Any = flags.get("view") or "all"
     settings = flatten(flags.data.as_dict())
-    return Asking(flags.run, view, flags.get("reviews"), settings, flags.output, flags.overwrite), flags
+    inputs = [
+        source for name in ("pairs", "texts", "users", "candidates", "reviews") if (source := flags.get(name))
+    ]
+    options = flags.output, flags.overwrite, flags.allow_model, inputs
+    return BatchQuery(flags.run, view, flags.get("reviews"), settings, *options), flags
 
 
 def _require_one(flags: Any, *ways: str) -> None:

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from transnets import storage
 from transnets.config import DataSettings
-from transnets.corpus import folder
+from transnets.corpus import catalogue, folder
 from transnets.corpus.hashing import hash_strings
-from transnets.corpus.request import Request, identify, plan, shaping
-from transnets.corpus.reviews import Split
-from transnets.corpus.selection import Ratings, distinct_rows, select
+from transnets.corpus.request import Request, plan, shaping
+from transnets.corpus.reviews import UNKNOWN, Split
+from transnets.corpus.selection import PAIR, Kind, Ratings, Selection, distinct_rows, select
 from transnets.corpus.shards import (
     PART_BYTES,
     Part,
@@ -26,14 +27,16 @@ from transnets.corpus.shards import (
     encode_part,
     list_shards,
     tokenise_part,
-    write_table,
 )
-from transnets.corpus.staging import Spill, group_files, stage, user_range
-from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest, save_array
+from transnets.corpus.staging import Spill, Task, group_files, stage, user_range
+from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest
 from transnets.corpus.vocabulary import WordCounts, fit_vectors, sample_rows
 from transnets.errors import UserError
 from transnets.lease import leased
+from transnets.permissions import confine
 from transnets.progress import Progress
+from transnets.reading.catalogue import read_catalogue
+from transnets.stored import Writer
 
 # Calls a generator function on each item, and yields all that they yield, in order.
 FlatMap = Callable[[Callable[[Any], Iterator[Any]], Sequence[Any]], Iterator[Any]]
@@ -53,10 +56,10 @@ def build_corpus(data: DataSettings, url: str, flat_map: FlatMap = in_process) -
 
 def build(request: Request, flat_map: FlatMap) -> Corpus:
     try:
+        confine(request.url, request.urls)
         with folder.claim(request.url) as staging:
             if not request.finished():  # by a job that we have waited for
                 manifest = _Builder(request, staging, lambda task, items: flat_map(leased(task), items)).run()
-                storage.write_json(f"{request.url}/manifest.json", asdict(manifest))
                 folder.sweep(request.url, manifest)
     except OSError as error:
         raise UserError(f"cannot prepare {request.url}: {error}") from error
@@ -68,8 +71,9 @@ class _Builder:
         self.request, self.data, self.url = request, request.data, request.url
         self.staging, self.flat_map = staging, flat_map
         self.rows = 0
+        self.catalogue: dict[str, int] | None = None
         self.dropped: Counter[str] = Counter()
-        self.digest = hashlib.sha256()
+        self.digest, self.writer = hashlib.sha256(), Writer(self.url)
 
     def run(self) -> Manifest:
         spills = self.read()
@@ -82,19 +86,28 @@ class _Builder:
         parts = cut_parts(ratings, spills)
         words, lengths = self.tokenise(parts)
         vocabulary, counts = words.commonest(self.data.vocabulary)
+        if self.data.catalogue:
+            vocabulary = self.describe_items(
+                read_catalogue(self.data.catalogue, self.data, self.url), ratings, vocabulary
+            )
         self.write_names("vocabulary", "word", vocabulary)
         self.write_array("offsets", np.concatenate([[0], np.cumsum(lengths)]))
 
         sampled = sample_rows(lengths, ratings.split == Split.TRAIN, self.data.vector_tokens)
         sample = self.encode(parts, vocabulary, int(lengths.sum()), sampled)
         storage.remove(self.staging)
-        self.write_array("vectors", fit_vectors(sample, lengths[sampled], counts, self.data))
-        return self.manifest(ratings, parts, int(lengths.sum()), len(counts))
+        sample[sample > len(counts)] = UNKNOWN  # the catalogue's own words have no vectors
+        vectors = fit_vectors(sample, lengths[sampled], counts, self.data)
+        self.write_array("vectors", np.pad(vectors, [(0, len(vocabulary) - len(vectors)), (0, 0)]))
+        manifest = self.manifest(ratings, parts, int(lengths.sum()), len(counts))
+        self.writer.seal("manifest.json", asdict(manifest))
+        return manifest
 
     def read(self) -> list[Spill]:
-        files, spills = self.request.files, []
-        tasks = list(enumerate(group_files(files)))
-        with Progress("reading", sum(file.size for file in files), "bytes") as progress:
+        by_split = self.request.files, self.request.beside["validation"], self.request.beside["test"]
+        groups = [(split, group) for split, files in enumerate(by_split) for group in group_files(files)]
+        tasks, spills = [Task(number, *group) for number, group in enumerate(groups)], []
+        with Progress("reading", sum(file.size for file in chain(*by_split)), "bytes") as progress:
             for report in self.flat_map(partial(stage, self.data, self.staging), tasks):
                 self.rows += report.rows
                 self.dropped += report.dropped
@@ -106,25 +119,46 @@ class _Builder:
         count = max(1, math.ceil(sum(spill.size for spill in spills) / PART_BYTES))
         bounds = [(number << 64) // count for number in range(count + 1)]
         ranges = [user_range(spills, start, end - 1) for start, end in pairwise(bounds)]
-        tables = []
+        tables, pairs = [], []
         with Progress("finding repeats", sum(spill.rows for spill in spills), "rows") as progress:
-            for table, dropped in self.flat_map(distinct_rows, ranges):
-                tables.append(table)
-                self.dropped += dropped
-                progress.advance(len(table) + dropped.total())
-        ratings, dropped = select(pa.concat_tables(tables), self.data)
-        self.dropped += dropped
+            for rows in self.flat_map(distinct_rows, ranges):
+                tables.append(rows.table)
+                pairs += rows.pairs
+                self.dropped += rows.dropped
+                progress.advance(len(rows.table) + rows.dropped.total())
+        ratings = select(rows := Selection(pa.concat_tables(tables)), self.data)
+        self.dropped += rows.dropped
+        dropped = pa.concat_tables(pairs + rows.pairs).sort_by([(name, "ascending") for name in PAIR])
+        self.writer.table("dropped.parquet", dropped.combine_chunks())
         return ratings
 
     def tokenise(self, parts: list[Part]) -> tuple[WordCounts, np.ndarray]:
         words, lengths = WordCounts(), [np.zeros(0, np.int64)]
         with Progress("tokenising", sum(len(part.rows) for part in parts), "rows") as progress:
-            for wording in self.flat_map(partial(tokenise_part, self.url, self.staging), parts):
-                words.add(wording.counts)
-                lengths.append(wording.lengths)
-                self.digest.update(wording.digest)
-                progress.advance(len(wording.lengths))
+            for part in self.flat_map(partial(tokenise_part, self.url, self.staging), parts):
+                words.add(part.counts)
+                lengths.append(part.lengths)
+                self.digest.update(part.digest)
+                self.writer.checksums |= part.checksums
+                progress.advance(len(part.lengths))
         return words, np.concatenate(lengths)
+
+    def describe_items(self, table: pa.Table, ratings: Ratings, vocabulary: pa.Array) -> pa.Array:
+        """Store the catalogue. Returns the vocabulary with its words."""
+        rows = catalogue.numbered(table, ratings.item_ids)
+        if not (reviewed := pc.sum(pc.is_in(ratings.item_ids, table["item_id"]), min_count=0).as_py()):
+            raise UserError(
+                f"none of the reviews' items is in the catalogue {self.data.catalogue}, "
+                f"whose ids look like {table['item_id'][0].as_py()!r}"
+            )
+        described = list(catalogue.descriptions(rows))
+        texts = catalogue.encoded(described, vocabulary := catalogue.with_words(vocabulary, described))
+        self.write_array("catalogue_tokens", texts.tokens)
+        self.write_array("catalogue_offsets", texts.offsets)
+        self.digest.update(hash_strings(rows["item_id"]).tobytes())
+        self.writer.table("catalogue.parquet", rows)
+        self.catalogue = {"rows": len(table), "reviewed": reviewed}
+        return vocabulary
 
     def encode(self, parts: list[Part], vocabulary: pa.Array, tokens: int, sampled: np.ndarray) -> np.ndarray:
         """Write the shards, and stream every token into one array. Returns the `sampled` rows' tokens."""
@@ -132,11 +166,12 @@ class _Builder:
         results = self.flat_map(partial(encode_part, self.url, self.staging, vocabulary), parts)
         with (
             Progress("writing shards", len(sampled), "rows") as progress,
-            storage.writing(f"{self.url}/arrays/tokens.npy") as file,
+            self.writer.open("arrays/tokens.npy") as file,
         ):
             header = {"descr": "<u2", "fortran_order": False, "shape": (tokens,)}
             np.lib.format.write_array_header_1_0(file, header)
-            for part, texts in zip(parts, results, strict=True):
+            for part, (texts, checksums) in zip(parts, results, strict=True):
+                self.writer.checksums |= checksums
                 file.write(texts.tokens.tobytes())
                 self.digest.update(texts.tokens.data)
                 chosen = sampled[part.rows.start : part.rows.stop]
@@ -146,32 +181,35 @@ class _Builder:
 
     def write_array(self, name: str, values: np.ndarray) -> None:
         self.digest.update(values.tobytes())
-        save_array(f"{self.url}/arrays/{name}.npy", values)
+        self.writer.array(f"arrays/{name}.npy", values)
 
     def write_names(self, table: str, column: str, names: pa.Array) -> None:
         self.digest.update(hash_strings(names).tobytes())
-        write_table(f"{self.url}/{table}.parquet", pa.table({column: names}))
+        self.writer.table(f"{table}.parquet", pa.table({column: names}))
 
     def manifest(self, ratings: Ratings, parts: list[Part], tokens: int, words: int) -> Manifest:
-        kept, shards = len(ratings.rating), list_shards(parts)
-        seen = (ratings.rating.min(), ratings.rating.max()) if kept else (0, 0)
+        rated = ratings.rating[ratings.kind != Kind.UNRATED]
+        seen = (rated.min(), rated.max()) if len(rated) else (0, 0)
         sizes = np.bincount(ratings.user)
         return Manifest(
             format=FORMAT,
             digest=self.digest.hexdigest(),
-            source=identify(self.request.files),
+            source=self.request.source,
             settings=shaping(self.data),
             rows=self.rows,
-            kept=kept,
+            kept=len(ratings.kind),
+            rated=len(rated),
+            complete=int(np.count_nonzero(ratings.kind == Kind.COMPLETE)),
             dropped=dict(sorted(self.dropped.items())),
             users=len(ratings.user_ids),
             items=len(ratings.item_ids),
-            mean_rating=float(ratings.rating.mean(dtype=np.float64)) if kept else None,
+            mean_rating=float(rated.mean(dtype=np.float64)) if len(rated) else None,
             scale=[float(end) for end in self.request.scale or seen],
             tokens=tokens,
-            splits={split: sum(shard["rows"] for shard in shards[split]) for split in SPLITS},
-            shards=shards,
+            splits=dict(zip(SPLITS, np.bincount(ratings.split, minlength=len(SPLITS)).tolist(), strict=True)),
+            shards=list_shards(parts),
             words=words,
+            catalogue=self.catalogue,
             largest_users=[
                 {"id": ratings.user_ids[user].as_py(), "rows": int(sizes[user])}
                 for user in np.argsort(-sizes, kind="stable")[:LARGEST_USERS]

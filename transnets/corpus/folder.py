@@ -23,8 +23,13 @@ def finished(url: str, source: list[dict[str, Any]], settings: dict[str, Any]) -
         raise UserError(f"cannot keep a corpus in {url}: {error.strerror or error}") from error
     if "manifest.json" in names:
         corpus = Corpus(url)
-        if difference := _difference(corpus.manifest, source, settings):
-            raise UserError(f"the corpus {url} {difference}; give another --data.corpus, or delete that one")
+        if other := difference(corpus.manifest, source, settings):
+            raise UserError(f"the corpus {url} {other}; give another --data.corpus, or delete that one")
+        if corpus.manifest.format != FORMAT:
+            raise UserError(
+                f"the corpus {url} was prepared under older rules, which lost the rows that have no text or "
+                "no rating: give another --data.corpus, or leave out --data.source to use it as it is"
+            )
         return corpus
     if names and WORK not in names:
         raise UserError(
@@ -42,9 +47,7 @@ def other_setting(manifest: Manifest, settings: dict[str, Any]) -> str | None:
     return None
 
 
-def _difference(manifest: Manifest, source: list[dict[str, Any]], settings: dict[str, Any]) -> str | None:
-    if manifest.format != FORMAT:
-        return f"has the older format {manifest.format}"
+def difference(manifest: Manifest, source: list[dict[str, Any]], settings: dict[str, Any]) -> str | None:
     old, new = ({file["url"]: file for file in files} for files in (manifest.source, source))
     for url, file in old.items():
         if url not in new:

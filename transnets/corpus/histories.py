@@ -8,7 +8,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from transnets.corpus.reviews import Reviews
+from transnets.corpus.reviews import Reviews, Texts
 from transnets.kernels.checks import Agree, alone, passes, runs_triton
 from transnets.kernels.documents import Documents, Shelf, shared
 from transnets.kernels.join import join
@@ -23,32 +23,59 @@ MEMORY_SHARE = 0.5  # of a GPU's free memory, the most that histories take
 CHECKED_ROWS = 32  # whose documents both the GPU and the CPU join at the start
 
 
-class Histories:
-    """Each user's and each item's reviews among `rows`. No other review can reach a document.
+class Index:
+    """Each user's and each item's rows among `rows`, in that order."""
 
-    Documents are joined on `home`: on a GPU that has room for the reviews, and else on the host.
+    def __init__(self, reviews: Reviews, rows: np.ndarray) -> None:
+        self.reviews, self.rows = reviews, rows
+        self.groups = {
+            "user": _group(reviews.user[rows], rows, reviews.users),
+            "item": _group(reviews.item[rows], rows, reviews.items),
+        }
+
+    def sizes(self, side: Side) -> np.ndarray:
+        """The count of every owner, and last of the unknown one."""
+        return np.append(np.diff(self.groups[side][0]), 0)
+
+    def counts(self, side: Side, owners: np.ndarray) -> np.ndarray:
+        """How many reviews each owner has. An unknown one, -1 or past the last, has none."""
+        starts = self.groups[side][0]
+        return starts.take(owners + 1, mode="clip") - starts.take(owners, mode="clip")
+
+    def members(self, side: Side, owner: int) -> np.ndarray:
+        """The rows of one owner's reviews."""
+        starts, members = self.groups[side]
+        return members[starts[owner] : starts[owner + 1]] if 0 <= owner < len(starts) - 1 else members[:0]
+
+    def own_review(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The row of each user's review of the item beside it, or -1."""
+        by_user = (*self.groups["user"], self.reviews.item)
+        return _find(users, items, by_user, (*self.groups["item"], self.reviews.user))
+
+
+class Histories:
+    """Documents, joined from the reviews of `index`. No other review can reach one.
+
+    They are joined on `home`: on a GPU that has room for the reviews, and else on the host.
     If `causal`, a training example's documents hold no review that was written after it.
     """
 
     def __init__(
         self,
-        reviews: Reviews,
-        rows: np.ndarray,
+        index: Index,
         limit: int,
         device: torch.device,
         agree: Agree = alone,
         causal: bool = False,
+        texts: Texts | None = None,
     ) -> None:
-        self.reviews, self.rows, self.limit, self.device = reviews, rows, limit, device
-        self._causal = causal
+        """`texts` stand in for the reviews' own."""
+        reviews, rows = index.reviews, index.rows
+        self.index, self.limit, self.device = index, limit, device
+        self._causal, self._texts, self._groups = causal, texts or reviews.texts, dict(index.groups)
         if causal:
-            rows = rows[np.argsort(reviews.time[rows], kind="stable")]
-        self._groups = {
-            "user": _group(reviews.user[rows], rows, reviews.users),
-            "item": _group(reviews.item[rows], rows, reviews.items),
-        }
-        if causal:
-            for side, (starts, members) in list(self._groups.items()):
+            by_time = Index(reviews, rows[np.argsort(reviews.time[rows], kind="stable")])
+            for side, (starts, members) in by_time.groups.items():
                 self._groups[f"{side}'s past"] = _pasts(starts, members, len(reviews.user))
         on_host = self._shelve(torch.device("cpu"))
         self.home, self._shelves = torch.device("cpu"), on_host
@@ -74,26 +101,11 @@ class Histories:
         documents = self._join(shelf, owners, without, keys, self.limit)
         return Documents(*(upload(tensor, self.device) for tensor in documents))
 
-    def counts(self, side: Side, owners: np.ndarray) -> np.ndarray:
-        """How many reviews each owner has. An unknown one, -1 or past the last, has none."""
-        starts = self._groups[side][0]
-        return starts.take(owners + 1, mode="clip") - starts.take(owners, mode="clip")
-
-    def members(self, side: Side, owner: int) -> np.ndarray:
-        """The rows of one owner's reviews."""
-        starts, members = self._groups[side]
-        return members[starts[owner] : starts[owner + 1]] if 0 <= owner < len(starts) - 1 else members[:0]
-
-    def own_review(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """The row of each user's review of the item beside it, or -1."""
-        by_user = (*self._groups["user"], self.reviews.item)
-        return _find(users, items, by_user, (*self._groups["item"], self.reviews.user))
-
     def _shelve(self, device: torch.device) -> dict[str, Shelf]:
         def place(*arrays: np.ndarray) -> list[Tensor]:
             return [shared(array).to(device) for array in arrays]
 
-        texts = place(self.reviews.texts.tokens, self.reviews.texts.offsets)
+        texts = place(self._texts.tokens, self._texts.offsets)
         return {side: Shelf(*texts, *place(*group)) for side, group in self._groups.items()}
 
     def _move_in(self) -> None:
@@ -102,7 +114,7 @@ class Histories:
 
         on_host = self._shelves
         groups = [array for group in self._groups.values() for array in group]
-        size = sum(array.nbytes for array in (self.reviews.texts.tokens, self.reviews.texts.offsets, *groups))
+        size = sum(array.nbytes for array in (self._texts.tokens, self._texts.offsets, *groups))
         if size > MEMORY_SHARE * (free := torch.cuda.mem_get_info(self.device)[0]):
             raise MemoryError(
                 f"the reviews take {size / 2**30:.1f} GiB, and the GPU has {free / 2**30:.1f} free"
@@ -110,8 +122,8 @@ class Histories:
         self.home, self._shelves, self._join = self.device, self._shelve(self.device), gpu_join
 
         random = np.random.default_rng(0)
-        rows = np.append(random.choice(self.rows, CHECKED_ROWS), self.rows[-1])
-        for side, column in ("user", self.reviews.user), ("item", self.reviews.item):
+        rows = np.append(random.choice(self.index.rows, CHECKED_ROWS), self.index.rows[-1])
+        for side, column in ("user", self.index.reviews.user), ("item", self.index.reviews.item):
             busiest = np.diff(self._groups[side][0]).argmax()
             owners = np.append(column[rows], [busiest, -1]).astype(np.int32)
             keys = random.integers(-(2**31), 2**31, len(owners), np.int32)

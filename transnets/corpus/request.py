@@ -3,15 +3,17 @@
 import hashlib
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from transnets import storage
-from transnets.config import DataSettings, flatten
+from transnets.config import BESIDE, DataSettings, flatten
 from transnets.corpus import folder
 from transnets.corpus.store import FORMAT, Corpus
 from transnets.errors import UserError
-from transnets.reading.catalogue import review_files
+from transnets.reading.catalogue import find_catalogue, read_catalogue, review_files
 from transnets.reading.reviews import check_source, read_reviews
 from transnets.reading.sources import SourceFile, list_files
 from transnets.reading.tables import FRAME, StoredFrame
@@ -21,44 +23,99 @@ from transnets.reading.tables import FRAME, StoredFrame
 class Request:
     data: DataSettings
     files: Sequence[SourceFile]
-    url: str
-    scale: tuple[float, float] | None  # of the ratings, if the source's layout fixes it
+    beside: dict[str, list[SourceFile]]  # for each of BESIDE
+    cache: str
+    scale: tuple[float, float] | None = None  # of the ratings, if the source's layout fixes it
+
+    @property
+    def urls(self) -> list[str]:
+        """Of every file that holds reviews."""
+        return [file.url for file in chain(self.files, self.beside["validation"], self.beside["test"])]
+
+    @property
+    def source(self) -> list[dict[str, Any]]:
+        """The files, as a manifest holds them."""
+        if isinstance(self.files[0], StoredFrame):  # its stamp covers all its rows, however they were stored
+            return [{"url": FRAME, "stamp": self.files[0].stamp}, *_identify_beside(self.beside)]
+        return [*map(_identify, self.files), *_identify_beside(self.beside)]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps([FORMAT, self.source, shaping(self.data)]).encode()).hexdigest()[:16]
+
+    @property
+    def url(self) -> str:
+        return storage.absolute(self.data.corpus or f"{self.cache}/{self.fingerprint}")
 
     def finished(self) -> Corpus | None:
-        return folder.finished(self.url, identify(self.files), shaping(self.data))
+        return folder.finished(self.url, self.source, shaping(self.data))
 
 
-def plan(data: DataSettings, cache: str) -> Corpus | Request:
-    """The corpus if it is there already, or else the request to build it."""
+def plan(data: DataSettings, cache: str, begun: str | None = None) -> Corpus | Request:
+    """The corpus if it is there already, or else the request to build it.
+
+    `begun` is the digest of the corpus on which work has begun. That one serves even if its format is older.
+    """
     if data.source is None:
         return _open(data)
-    return plan_files(review_files(list_files(data.source, data.corpus or cache), data), data, cache)
+    files = review_files(list_files(data.source, output := data.corpus or cache), data)
+    return plan_files(
+        files,
+        replace(data, catalogue=data.catalogue or find_catalogue(data.source, data, output)),
+        cache,
+        begun,
+    )
 
 
-def plan_files(files: Sequence[SourceFile], data: DataSettings, cache: str) -> Corpus | Request:
-    url = storage.absolute(data.corpus or f"{cache}/{_fingerprint(files, data)}")
-    if corpus := folder.finished(url, identify(files), shaping(data)):
+def plan_files(
+    files: Sequence[SourceFile], data: DataSettings, cache: str, begun: str | None = None
+) -> Corpus | Request:
+    beside = _beside(data, data.corpus or cache)
+    apart = [file.url for file in chain(*beside.values())]
+    if not (files := [file for file in files if not any(storage.within(file.url, url) for url in apart)]):
+        raise UserError(f"--data.source {data.source} holds nothing but the files that other flags name")
+    request = Request(data, files, beside, cache)
+    if corpus := (begun and _older(request, begun)) or request.finished():
         return corpus
-    scale = check_source(files, data)
-    if data.split == "time":
+    scale = check_source([*files, *beside["validation"], *beside["test"]], data)
+    if data.catalogue:
+        read_catalogue(data.catalogue, data, request.url)  # a wrong file shows before the long stages
+    if data.split != "random":
         _require_times(files, data)
-    return Request(data, files, url, scale)
+    return replace(request, scale=scale)
 
 
 def shaping(data: DataSettings) -> dict[str, Any]:
     """The settings that shape a corpus's content, as a manifest holds them."""
-    flat = {name: value for name, value in flatten(data).items() if name not in ("source", "corpus")}
+    flat = {name: value for name, value in flatten(data).items() if name not in ("source", "corpus", *BESIDE)}
     return json.loads(json.dumps(flat))
 
 
-def identify(files: Sequence[SourceFile]) -> list[dict[str, Any]]:
-    if isinstance(files[0], StoredFrame):  # its stamp covers all its rows, however they were stored
-        return [{"url": FRAME, "stamp": files[0].stamp}]
-    return [{"url": storage.identity(file.url), "size": file.size, "stamp": file.stamp} for file in files]
+def _beside(data: DataSettings, output: str | None) -> dict[str, list[SourceFile]]:
+    files = {name: list_files(source, output) if (source := getattr(data, name)) else [] for name in BESIDE}
+    reviews = review_files(files["catalogue"], data)  # a downloaded folder holds both
+    return files | {"catalogue": [file for file in files["catalogue"] if file not in reviews] or [*reviews]}
 
 
-def _fingerprint(files: Sequence[SourceFile], data: DataSettings) -> str:
-    return hashlib.sha256(json.dumps([FORMAT, identify(files), shaping(data)]).encode()).hexdigest()[:16]
+def _identify(file: SourceFile) -> dict[str, Any]:
+    return {"url": storage.identity(file.url), "size": file.size, "stamp": file.stamp}
+
+
+def _identify_beside(beside: dict[str, list[SourceFile]]) -> list[dict[str, Any]]:
+    return [_identify(file) | {"as": name} for name, files in beside.items() for file in files]
+
+
+def _older(request: Request, digest: str) -> Corpus | None:
+    cached = (
+        [] if request.data.corpus else [f"{request.cache}/{name}" for name in storage.names(request.cache)]
+    )
+    for url in [request.url, *cached]:
+        with suppress(UserError):
+            corpus = Corpus(url)
+            same = not folder.difference(corpus.manifest, request.source, shaping(request.data))
+            if same and corpus.manifest.digest == digest:
+                return corpus
+    return None
 
 
 def _open(data: DataSettings) -> Corpus:
@@ -72,7 +129,9 @@ def open_with(data: DataSettings, chosen: Collection[str]) -> Corpus:
     """Open `data.corpus`, unless it contradicts one of the `chosen` settings."""
     corpus = Corpus(str(data.corpus))
     settings = {name: value for name, value in shaping(data).items() if f"data.{name}" in chosen}
-    if difference := folder.other_setting(corpus.manifest, settings):
+    given = _identify_beside(_beside(data, data.corpus))
+    others = [f"was prepared without {file['url']}" for file in given if file not in corpus.manifest.source]
+    if difference := folder.other_setting(corpus.manifest, settings) or next(iter(others), None):
         raise UserError(f"the corpus {data.corpus} {difference}; leave the setting out, or prepare another")
     return corpus
 
@@ -83,5 +142,5 @@ def _require_times(files: Sequence[SourceFile], data: DataSettings) -> None:
         if times is not None and times.null_count < len(times):
             return
     raise UserError(
-        f"--data.split time needs the reviews' times, and {data.source or FRAME} starts with none"
+        f"--data.split {data.split} needs the reviews' times, and {data.source or FRAME} starts with none"
     )

@@ -1,7 +1,9 @@
 """A corpus's reviews as flat arrays, with every review's tokens held once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +18,16 @@ class Split(IntEnum):
     TEST = 2
 
 
-@dataclass(frozen=True)
 class Texts:
     """Texts packed end to end, without padding: text i is `tokens[offsets[i]:offsets[i + 1]]`."""
 
-    tokens: np.ndarray  # uint16
-    offsets: np.ndarray  # int64, one more than there are texts
+    def __init__(self, tokens: np.ndarray | Callable[[], np.ndarray], offsets: np.ndarray) -> None:
+        """`tokens` are uint16, or a function that loads them. `offsets` are int64, and end the last too."""
+        self._tokens, self.offsets = tokens, offsets
+
+    @cached_property
+    def tokens(self) -> np.ndarray:
+        return self._tokens() if callable(self._tokens) else self._tokens
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -33,6 +39,11 @@ class Texts:
         """Whether each text has a word of the vocabulary."""
         return np.diff(np.append(0, np.cumsum(self.tokens != UNKNOWN))[self.offsets]) > 0
 
+    def followed_by(self, others: "Texts") -> "Texts":
+        """The tokens are not copied until they are asked for."""
+        offsets = np.append(self.offsets, self.offsets[-1] + others.offsets[1:])
+        return Texts(lambda: np.concatenate([self.tokens[: self.offsets[-1]], others.tokens]), offsets)
+
     def take(self, rows: np.ndarray) -> "Texts":
         every = pa.LargeListArray.from_arrays(self.offsets, self.tokens)
         taken = every.take(rows)
@@ -41,16 +52,33 @@ class Texts:
 
 @dataclass(frozen=True)
 class Reviews:
-    """Every kept review of all three splits. A review's place in these arrays is its row."""
+    """Every kept row of all three splits, whose place in these arrays is its number. A text may be empty."""
 
     user: np.ndarray  # int32, below `users`
     item: np.ndarray  # int32, below `items`
-    rating: np.ndarray  # float32
+    rating: np.ndarray  # float32, or NaN
     time: np.ndarray  # int64, seconds since 1970, or NO_TIME
     split: np.ndarray  # uint8, a Split
     texts: Texts
     users: int
     items: int
+    complete: int = 0  # the first so many rows have both a rating and a text
+
+    @cached_property
+    def worded(self) -> np.ndarray:
+        """Whether each row has a text."""
+        worded = np.ones(len(self.user), bool)
+        worded[self.complete :] = np.diff(self.texts.offsets[self.complete :]) > 0
+        return worded
 
     def rows(self, *splits: Split) -> np.ndarray:
-        return np.flatnonzero(np.isin(self.split, splits))
+        return (
+            np.arange(len(self.split))
+            if {*splits} == {*Split}
+            else np.flatnonzero(np.isin(self.split, splits))
+        )
+
+    def rated(self, rows: np.ndarray) -> np.ndarray:
+        """Those of `rows` that have a rating."""
+        unrated = np.isnan(self.rating)
+        return rows[~unrated[rows]] if unrated.any() else rows

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,19 @@ import pyarrow.compute as pc
 
 from transnets.config import DataSettings
 from transnets.corpus.hashing import hash_strings, hash_wording
-from transnets.corpus.reviews import NO_TIME
-from transnets.corpus.staging import UserRange
+from transnets.corpus.reviews import NO_TIME, Split
+from transnets.corpus.staging import MISRATED, UserRange
 
 SPLIT_AT = (0.8, 0.9)
+PAIR = ["user_id", "item_id"]
+
+
+class Kind(IntEnum):
+    """What a row holds. A corpus has its rows in this order, so the paper's protocol takes the first ones."""
+
+    COMPLETE = 0
+    RATING_ALONE = 1
+    UNRATED = 2
 
 
 @dataclass(frozen=True)
@@ -27,58 +37,92 @@ class Ratings:
     rating: np.ndarray
     time: np.ndarray
     split: np.ndarray
+    kind: np.ndarray
     user_hash: np.ndarray  # with `serial`, where the row is staged
     serial: np.ndarray
     text_bytes: np.ndarray
 
 
-def distinct_rows(users: UserRange) -> Iterator[tuple[pa.Table, Counter[str]]]:
-    """The rows of a range without repeats and copies, and without their text; and how many went.
+class Selection:
+    """Rows on their way into a corpus, and the pairs and the counts of those that have been dropped."""
 
-    Of a user's rows about one item, and then of those with one text, the earliest stays. Hashes break ties.
+    def __init__(self, table: pa.Table) -> None:
+        self.table, self.pairs = table, [table.select(PAIR).schema.empty_table()]
+        self.dropped: Counter[str] = Counter()
+
+    def keep(self, rows: np.ndarray, reason: str | None) -> None:
+        """`rows` are numbers or a mask. With no `reason`, the others have been counted already."""
+        kept = np.zeros(len(self.table), bool)
+        kept[rows] = True
+        if kept.all():
+            return
+        if reason:
+            self.dropped[reason] += int(np.count_nonzero(~kept))
+        if reason != "repeat":
+            self.pairs.append(self.table.select(PAIR).filter(~kept))
+        self.table = self.table.filter(kept)
+
+
+def distinct_rows(users: UserRange) -> Iterator[Selection]:
+    """The rows of a range without repeats and copies, and without their text.
+
+    Of a user's rows about one item, and then of those with one text, the fullest stays, and of those the
+    earliest. Hashes break ties. Between files of different splits, the earlier split's row stays.
     """
     table = users.read()
-    table = table.append_column("text_hash", pa.array(hash_wording(table["text"])))
+    text_bytes = pc.binary_length(table["text"]).to_numpy()
+    kind = np.where(table["rating"].is_null(), Kind.UNRATED, text_bytes == 0).astype(np.uint8)
     # Chained the other way round from the split's hash, or the winners of ties would all land in training.
     pairs = hash_strings(table["user_id"], hash_strings(table["item_id"]))
-    table = table.append_column("pair_hash", pa.array(pairs))
-    keys = ["user_hash", "user_id", "time", "pair_hash", "item_id", "text_hash", "rating", "text"]
+    wording = np.where(text_bytes > 0, hash_wording(table["text"]), pairs)  # no text is no copy
+    for name, values in {"text_bytes": text_bytes, "kind": kind, "pair": pairs, "wording": wording}.items():
+        table = table.append_column(name, pa.array(values))
+    keys = "user_hash user_id origin kind time pair item_id wording rating text".split()  # noqa: SIM905
     order = pc.sort_indices(table, [(key, "ascending") for key in keys])  # rows with no time come last
-    table = (
-        table.append_column("text_bytes", pc.binary_length(table["text"])).drop_columns("text").take(order)
-    )
-
-    dropped: Counter[str] = Counter()
-    for reason, key in (("repeat", "item_id"), ("copy", "text_hash")):
-        both = _number(table["user_id"])[1].astype(np.int64) << 32 | _number(table[key])[1]
-        first = np.sort(np.unique(both, return_index=True)[1])
-        dropped[reason] = len(table) - len(first)
-        table = table.take(first)
-    yield table.drop_columns("text_hash"), dropped
+    rows = Selection(table.drop_columns("text").take(order))
+    rows.keep(rows.table["origin"].to_numpy() != MISRATED, None)
+    for reason, key in (("repeat", "item_id"), ("copy", "wording")):
+        both = _number(rows.table["user_id"])[1].astype(np.int64) << 32 | _number(rows.table[key])[1]
+        rows.keep(np.unique(both, return_index=True)[1], reason)
+    rows.table = rows.table.drop_columns("wording")
+    yield rows
 
 
-def select(table: pa.Table, data: DataSettings) -> tuple[Ratings, Counter[str]]:
+def select(rows: Selection, data: DataSettings) -> Ratings:
     """Filter, split and number the joined results of `distinct_rows`."""
-    dropped: Counter[str] = Counter()
     if data.split == "time":
-        dropped["no time"] = table["time"].null_count
-        table = table.filter(table["time"].is_valid())
+        rows.keep(rows.table["time"].is_valid().to_numpy(), "no time")
     if data.core > 1:
-        rows = core_rows(_number(table["user_id"])[1], _number(table["item_id"])[1], data.core)
-        dropped["core"] = len(table) - len(rows)
-        table = table.take(rows)
-
+        user, item = (_number(rows.table[name])[1] for name in PAIR)
+        rows.keep(core_rows(user, item, data.core), "core")
+    table = rows.table
+    if (kind := table["kind"].to_numpy()).any():
+        table = table.take(kind.argsort(kind="stable"))
     time = table["time"].fill_null(NO_TIME).to_numpy()
-    if data.split == "time":
+    (user_ids, user), (item_ids, item) = _number(table["user_id"]), _number(table["item_id"])
+    if data.validation:
+        split = table["origin"].to_numpy()
+    elif data.split == "last":
+        split = _last_out(user, time, hash_strings(table["item_id"], table["pair"].to_numpy() + data.seed))
+    elif data.split == "time":
         # Rows of one instant share a place, the middle of theirs, so no split cuts between them.
         _, instant, counts = np.unique(time, return_inverse=True, return_counts=True)
-        place = (np.cumsum(counts) - counts / 2)[instant] / len(time)
+        split = np.digitize((np.cumsum(counts) - counts / 2)[instant] / len(time), SPLIT_AT)
     else:
         place = hash_strings(table["item_id"], hash_strings(table["user_id"], data.seed)) / 2.0**64
-    (user_ids, user), (item_ids, item) = _number(table["user_id"]), _number(table["item_id"])
-    split = np.digitize(place, SPLIT_AT).astype(np.uint8)
-    columns = {name: table[name].to_numpy() for name in ("rating", "user_hash", "serial", "text_bytes")}
-    return Ratings(user_ids, item_ids, user, item, time=time, split=split, **columns), dropped
+        split = np.digitize(place, SPLIT_AT)
+    names = ("rating", "kind", "user_hash", "serial", "text_bytes")
+    columns = {name: table[name].to_numpy() for name in names}
+    return Ratings(user_ids, item_ids, user, item, time=time, split=split.astype(np.uint8), **columns)
+
+
+def _last_out(user: np.ndarray, time: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    """Each user's last row is for testing, and the one before for validation, but the first always trains."""
+    order = np.lexsort((luck, time, user))
+    counts, later = np.bincount(user), np.empty(len(user), np.int64)
+    later[order] = np.cumsum(counts)[user[order]] - 1 - np.arange(len(user))
+    held_out = (later < 2) & (later < counts[user] - 1) & (time != NO_TIME)
+    return np.where(held_out, Split.TEST - later, Split.TRAIN)
 
 
 def core_rows(user: np.ndarray, item: np.ndarray, least: int) -> np.ndarray:

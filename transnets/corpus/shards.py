@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from transnets import storage
 from transnets.corpus.reviews import Split, Texts
-from transnets.corpus.selection import Ratings
+from transnets.corpus.selection import Kind, Ratings
 from transnets.corpus.staging import Spill, UserRange, user_range
 from transnets.corpus.store import SHARD_SCHEMA, SPLITS
 from transnets.corpus.tokens import Tokenised, tokenise
+from transnets.stored import Writer
 
 SHARD_ROWS = 32_000  # the most training rows in a part
 PART_BYTES = 64 << 20  # about the most text; tokenising takes some ten times as much memory
@@ -29,6 +29,7 @@ class Part:
 
     number: int
     rows: range
+    kind: Kind
     users: UserRange
     serial: np.ndarray
     user: np.ndarray
@@ -39,52 +40,55 @@ class Part:
     def path(self, kind: str) -> str:
         return f"{kind}/part-{self.number:05d}.parquet"
 
-    def sizes(self) -> dict[str, int]:
-        """The rows in each shard of this part. A split with none gets no shard."""
-        sizes = dict(zip(SPLITS, np.bincount(self.split, minlength=len(SPLITS)).tolist(), strict=True))
-        return {kind: rows for kind, rows in sizes.items() if rows} | {"texts": len(self.rows)}
+    def examples(self) -> dict[str, np.ndarray]:
+        """A mask of the rows in each tokenised shard of this part. No shard is empty."""
+        names = {Kind.COMPLETE: SPLITS, Kind.RATING_ALONE: ("ratings",), Kind.UNRATED: ()}[self.kind]
+        return {name: self.split == split for split, name in enumerate(names) if split in self.split}
 
 
-class Wording(NamedTuple):
+class Tokenising(NamedTuple):
     counts: pa.Table  # `word` and `count`, of the training rows alone
     lengths: np.ndarray  # tokens in each row
     digest: bytes  # of the original texts
+    checksums: dict[str, str]
 
 
 def cut_parts(ratings: Ratings, spills: Sequence[Spill]) -> list[Part]:
     """Parts with equal numbers of training rows, or with equal amounts of text if reviews are very long."""
-    if not len(ratings.split):
-        return []
-    by_rows = np.cumsum(ratings.split == Split.TRAIN) / SHARD_ROWS
-    load = max(by_rows, np.cumsum(ratings.text_bytes) / PART_BYTES, key=lambda running: running[-1])
-    cuts = load.searchsorted(np.linspace(0, load[-1], math.ceil(load[-1]) + 1)[1:-1], "right")
+    cuts = {len(ratings.kind)}
+    for first, last in pairwise(sorted({0, *ratings.kind.searchsorted(list(Kind), "right").tolist()})):
+        by_rows = np.cumsum(ratings.split[first:last] == Split.TRAIN) / SHARD_ROWS
+        load = max(by_rows, np.cumsum(ratings.text_bytes[first:last]) / PART_BYTES, key=lambda each: each[-1])
+        shares = np.linspace(0, load[-1], math.ceil(load[-1]) + 1)[1:-1]
+        cuts |= {first, *(first + load.searchsorted(shares, "right")).tolist()}
     parts = []
-    for number, (start, end) in enumerate(pairwise(sorted({0, *cuts.tolist(), len(load)}))):
+    for number, (start, end) in enumerate(pairwise(sorted(cuts))):
         users = user_range(spills, int(ratings.user_hash[start]), int(ratings.user_hash[end - 1]))
         columns = (ratings.serial, ratings.user, ratings.item, ratings.rating, ratings.split)
-        parts.append(Part(number, range(start, end), users, *(column[start:end] for column in columns)))
+        kind = Kind(ratings.kind[start])
+        parts.append(Part(number, range(start, end), kind, users, *(each[start:end] for each in columns)))
     return parts
 
 
 def list_shards(parts: Sequence[Part]) -> dict[str, list[dict[str, Any]]]:
-    shards: dict[str, list[dict[str, Any]]] = {kind: [] for kind in (*SPLITS, "texts")}
+    shards: dict[str, list[dict[str, Any]]] = {kind: [] for kind in (*SPLITS, "ratings", "texts")}
     for part in parts:
-        for kind, rows in part.sizes().items():
+        sizes = {kind: int(mask.sum()) for kind, mask in part.examples().items()}
+        for kind, rows in (sizes | {"texts": len(part.rows)}).items():
             shards[kind].append({"path": part.path(kind), "rows": rows})
     return shards
 
 
-def tokenise_part(url: str, staging: str, part: Part) -> Iterator[Wording]:
+def tokenise_part(url: str, staging: str, part: Part) -> Iterator[Tokenising]:
     """Store the part's original texts in the corpus, and stage its tokens."""
     texts = part.users.read(part.serial)["text"].combine_chunks()
     table = pa.table({"row": np.arange(part.rows.start, part.rows.stop), "text": texts})
-    write_table(
-        f"{url}/{part.path('texts')}", table, row_group_size=TEXT_GROUP_ROWS, write_statistics=["row"]
-    )
+    writer = Writer(url)
+    writer.table(part.path("texts"), table, row_group_size=TEXT_GROUP_ROWS, write_statistics=["row"])
     _, starts, content = texts.buffers()
     starts = np.frombuffer(starts, np.int64, len(texts) + 1)
     digest = hashlib.sha256(starts.data)
-    digest.update(content[: starts[-1]])
+    digest.update((content or b"")[: starts[-1]])
 
     result = tokenise(texts)
     staged = pa.record_batch(
@@ -96,19 +100,20 @@ def tokenise_part(url: str, staging: str, part: Part) -> Iterator[Wording]:
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with (
         storage.writing(f"{staging}/tokens-{part.number}.arrow") as file,
-        pa.ipc.new_stream(file, staged.schema, options=options) as writer,
+        pa.ipc.new_stream(file, staged.schema, options=options) as stream,
     ):
-        writer.write_batch(staged)
+        stream.write_batch(staged)
 
     lengths = np.diff(result.offsets)
     training = result.tokens[np.repeat(part.split == Split.TRAIN, lengths)]
     counts = np.bincount(training, minlength=len(result.words))
-    yield Wording(
-        pa.table({"word": result.words, "count": counts}).filter(counts > 0), lengths, digest.digest()
-    )
+    words = pa.table({"word": result.words, "count": counts}).filter(counts > 0)
+    yield Tokenising(words, lengths, digest.digest(), writer.checksums)
 
 
-def encode_part(url: str, staging: str, vocabulary: pa.Array, part: Part) -> Iterator[Texts]:
+def encode_part(
+    url: str, staging: str, vocabulary: pa.Array, part: Part
+) -> Iterator[tuple[Texts, dict[str, str]]]:
     """Write the part's shards, and hand its tokens on for the corpus's one array of them."""
     staged = pa.ipc.open_stream(storage.read_bytes(f"{staging}/tokens-{part.number}.arrow")).read_next_batch()
     words, tokens, offsets = (column.values for column in staged.columns)
@@ -117,13 +122,7 @@ def encode_part(url: str, staging: str, vocabulary: pa.Array, part: Part) -> Ite
     packed = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
     rows = np.arange(part.rows.start, part.rows.stop)
     table = pa.table([rows, part.user, part.item, part.rating, packed], schema=SHARD_SCHEMA)
-    for split, kind in enumerate(SPLITS):
-        if kind in part.sizes():
-            # Every epoch reads these, and tokens hardly compress.
-            write_table(f"{url}/{part.path(kind)}", table.filter(part.split == split), compression="none")
-    yield texts
-
-
-def write_table(url: str, table: pa.Table, compression: str = "zstd", **options: Any) -> None:
-    with storage.writing(url) as file:
-        pq.write_table(table, file, compression=compression, use_dictionary=False, **options)
+    writer = Writer(url)
+    for kind, mask in part.examples().items():  # every epoch reads these, and tokens hardly compress
+        writer.table(part.path(kind), table.filter(mask), compression="none")
+    yield texts, writer.checksums

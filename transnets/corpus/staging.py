@@ -21,6 +21,7 @@ from transnets.reading.sources import SourceFile
 
 GROUP_BYTES = 16 << 20  # small source files share a task up to this size
 SPILL_BYTES = 96 << 20  # what a reader holds before it writes a file
+MISRATED = 255  # a row that is dropped, and is staged only for its user and its item
 BLOCK_ROWS = 128  # the unit of compression, and so the least that can be read
 
 SCHEMA = pa.schema(
@@ -30,10 +31,17 @@ SCHEMA = pa.schema(
         "rating": pa.float32(),
         "time": pa.int64(),
         "text": pa.large_string(),
+        "origin": pa.uint8(),  # the Split whose files held the row, or MISRATED
         "user_hash": pa.uint64(),
         "serial": pa.int64(),  # names a row between passes; unlike the rest, it depends on the files' order
     }
 )
+
+
+class Task(NamedTuple):
+    number: int
+    origin: int  # a Split
+    files: list[SourceFile]
 
 
 class Spill(NamedTuple):
@@ -95,17 +103,18 @@ def group_files(files: Sequence[SourceFile]) -> list[list[SourceFile]]:
     return groups
 
 
-def stage(settings: SourceSettings, folder: str, task: tuple[int, list[SourceFile]]) -> Iterator[Reading]:
-    """Read one numbered group of files into spills, with a report for each spill."""
-    number, files = task
+def stage(settings: SourceSettings, folder: str, task: Task) -> Iterator[Reading]:
+    """Read one group of files into spills, with a report for each spill."""
+    number, origin, files = task
     report, tables, held, spills = Reading(), [], 0, 0
     for file in files:
         for batch in read_reviews(file, settings):
             report.progress += batch.progress
             report.rows += batch.rows
             report.dropped.update(batch.dropped)
-            tables.append(batch.table)
-            held += batch.table.nbytes
+            for table, mark in (batch.table, origin), (batch.misrated, MISRATED):
+                tables.append(table.append_column("origin", pa.array(np.full(len(table), mark, np.uint8))))
+                held += table.nbytes
             if held >= SPILL_BYTES:
                 report.spills = _spill(tables, folder, number, spills)
                 yield report

@@ -29,14 +29,23 @@ def describe(manifest: Manifest) -> str:
         lines.append(f"Most rows were lost, chiefly as {reasons[0]}: {advice}")
     if manifest.kept:
         low, high = manifest.scale
+        ratings = f"ratings from {low:g} to {high:g}, mean {manifest.mean_rating or 0:.4f}"
+        if manifest.complete < manifest.kept:
+            alone, unrated = manifest.rated - manifest.complete, manifest.kept - manifest.rated
+            lines.append(f"Kept too: {alone:,} ratings with no text, and {unrated:,} rows with no rating")
         lines += [
             f"{manifest.users:,} users, {manifest.items:,} items; "
-            f"ratings from {low:g} to {high:g}, mean {manifest.mean_rating:.4f}",
+            + (ratings if manifest.rated else "no ratings"),
             "Split: " + ", ".join(f"{rows:,} {split}" for split, rows in manifest.splits.items()),
             f"{manifest.tokens:,} tokens, a vocabulary of {manifest.words:,} words",
             "Users with the most rows: "
             + ", ".join(f"{_show(user['id'])} {user['rows']:,}" for user in manifest.largest_users),
         ]
+    if listed := manifest.catalogue:
+        lines.append(
+            f"Catalogue: {listed['reviewed']:,} of the {manifest.items:,} items, "
+            f"and {listed['rows'] - listed['reviewed']:,} more that nobody has had"
+        )
     if published := DATA_SETS.get(manifest.settings.get("name", "")):
         lines += _beside_paper(manifest, published)
     return "\n".join(lines)
@@ -45,7 +54,7 @@ def describe(manifest: Manifest) -> str:
 def _beside_paper(manifest: Manifest, published: DataSet) -> list[str]:
     counts = {
         "rows read": (manifest.rows, published.rows),
-        "reviews kept": (manifest.kept, published.reviews),
+        "reviews kept": (manifest.complete, published.reviews),
         "users": (manifest.users, published.users),
         "items": (manifest.items, published.items),
     }

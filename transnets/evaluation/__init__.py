@@ -1,1 +1,1 @@
-"""Scoring, significance and the report."""
+"""Metrics, controls and the report."""

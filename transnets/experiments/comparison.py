@@ -34,7 +34,7 @@ class Scored:
 def compared(
     corpus: Corpus, choice: CompareSettings, scored: dict[str, list[Scored]], failed: dict[str, str]
 ) -> dict[str, Any]:
-    reviews, manifest = corpus.reviews, corpus.manifest
+    reviews, manifest = corpus.complete_reviews, corpus.manifest
     ratings = reviews.rating[reviews.rows(Split.TEST)].astype(np.float64)
     published = DATA_SETS.get(manifest.settings.get("name", ""))
     theirs = dict(zip(COLUMNS, published.mse, strict=True)) if published else {}

@@ -4,7 +4,7 @@ import time
 import uuid
 
 from transnets import storage
-from transnets.config import DataSettings, Settings, override
+from transnets.config import BESIDE, DataSettings, Settings, override
 from transnets.corpus.demo import demo_source
 from transnets.jobs.session import lasting
 from transnets.progress import say
@@ -18,9 +18,12 @@ def with_places(settings: Settings) -> Settings:
         run = lasting(settings.run.dir)
     if corpus is not None:  # a corpus that came with the job is read where it lies
         corpus = storage.absolute(corpus) if source is None else lasting(corpus)
-    return override(
-        settings, {"run.dir": run, "data.source": source and storage.absolute(source), "data.corpus": corpus}
-    )
+    files = {
+        f"data.{name}": storage.absolute(url)
+        for name in ("source", *BESIDE)
+        if (url := getattr(settings.data, name))
+    }
+    return override(settings, files | {"run.dir": run, "data.corpus": corpus})
 
 
 def with_data(settings: Settings) -> Settings:

@@ -40,6 +40,13 @@ TRAIN_VARIABLES = {
 _session: str | None = None  # the Ray session that start_ray() has already set up
 
 
+def on_a_cluster() -> bool:
+    """Whether workers may run on other machines."""
+    ray = sys.modules.get("ray")
+    several = ray is not None and ray.is_initialized() and len(ray.nodes()) > 1
+    return several or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
 def start_ray(dashboard: bool = False) -> None:
     """Connect to Ray, once. A private Ray ends with this process.
 

@@ -15,6 +15,8 @@ from transnets.models.model import Batch, Loss, Model
 class DeepConnRevAB(Model):
     """A factorisation machine on the two encoded documents, trained as it is scored."""
 
+    reads = frozenset({"documents"})
+
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__()
         self.user_encoder = TextEncoder(settings, pool)  # Γ_A

@@ -1,8 +1,8 @@
-"""What the training loop and the scorer ask of a model."""
+"""What the training step and the predictor ask of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Set
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -25,14 +25,20 @@ class Batch(NamedTuple):
     item: Tensor
     rating: Tensor  # less the biases' prediction without this rating, if the model starts from the biases
     own_rating: Tensor  # what the review itself gave; less the mean rating, if it starts from the biases
-    review: Documents
+    review: Documents  # these are None unless the model reads them
     user_document: Documents
     item_document: Documents
 
 
 class Model(nn.Module, ABC):
-    """Scoring encodes each user's and each item's document once, and then rates pairs from those codes."""
+    """Scoring encodes each user's and each item's document once, and then rates pairs from those codes.
 
+    A model is built as `Model(settings, pool, reviews)`. What it does not read is not computed.
+    """
+
+    # "review" is the one that a training example predicts, and "documents" are its user's and its item's.
+    reads: ClassVar[Set[str]] = frozenset({"ids", "review", "documents"})
+    answers: ClassVar[Set[str]] = frozenset({"rate"})  # with a target network, also "explain" and "estimate"
     trains_on_own_review = False  # whether a training example's documents hold the review that it predicts
 
     @abstractmethod

@@ -15,13 +15,16 @@ BIAS_PENALTY = 0.05  # on the squares of the two biases that an example looks up
 
 def _centre(settings: ModelSettings, reviews: Reviews) -> Tensor:
     """The mean of what the model has to predict."""
-    mean = 0 if settings.biases else reviews.rating[reviews.rows(Split.TRAIN)].mean(dtype=float)
+    mean = (
+        0 if settings.biases else reviews.rating[reviews.rated(reviews.rows(Split.TRAIN))].mean(dtype=float)
+    )
     return torch.tensor(float(mean))
 
 
 class Constant(Model):
     """The mean rating or, on top of the biases, zero. It has no parameters, so it takes no steps."""
 
+    reads = frozenset[str]()
     value: Tensor
 
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
@@ -38,6 +41,7 @@ class Constant(Model):
 class MatrixFactorisation(Model):
     """μ + b_A + b_B + ⟨p_A, q_B⟩. A row holds an id's bias, and then its n factors."""
 
+    reads = frozenset({"ids"})
     penalties: Tensor
 
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:

@@ -1,10 +1,13 @@
 """The models that `--model.name` can name."""
 
-from collections.abc import Callable
+import os
+import pkgutil
+import sys
+from typing import Any, cast
 
 import torch
 
-from transnets.config import ModelSettings, Settings
+from transnets.config import Settings
 from transnets.corpus.reviews import Reviews
 from transnets.errors import UserError
 from transnets.kernels.pool import Pool
@@ -13,9 +16,7 @@ from transnets.models.model import Model
 from transnets.models.ratings import Constant, MatrixFactorisation
 from transnets.models.transnet import TransNet, TransNetExt
 
-Builder = Callable[[ModelSettings, Pool, Reviews], Model]
-
-MODELS: dict[str, Builder] = {
+MODELS: dict[str, type[Model]] = {
     "transnet": TransNet,
     "transnet-ext": TransNetExt,
     "deepconn": DeepConn,
@@ -26,15 +27,38 @@ MODELS: dict[str, Builder] = {
 }
 
 
-def find_model(name: str) -> Builder:
-    if name not in MODELS:
-        raise UserError(f"--model.name must be one of {', '.join(MODELS)}, not {name!r}")
-    return MODELS[name]
+def find_model(name: str) -> type[Model]:
+    """One of MODELS, or a user's own class by its import path, which may start in the working directory."""
+    if name in MODELS:
+        return MODELS[name]
+    if "." not in name or name.startswith("__main__"):  # a worker has another __main__
+        raise UserError(
+            f"--model.name must be one of {', '.join(MODELS)}, or a class in a module that can be imported, "
+            f"as in my_package.MyModel; not {name!r}"
+        )
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"cannot import the model {name}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise UserError(f"the model {name} is no subclass of transnets.models.model.Model")
+    return found
+
+
+def require_allowed(name: str, allowed: str | None) -> None:
+    """Importing runs code, so a stored run cannot choose what is imported."""
+    if name not in MODELS and name != allowed:
+        raise UserError(
+            f"this run's model is the class {name!r}, and loading it would import that code. "
+            "If you trust it, give its name with --allow_model, or in Python as allow_model="
+        )
 
 
 def build_model(settings: Settings, pool: Pool, reviews: Reviews) -> Model:
     """A new model on the pool's device. Its weights depend on the seed alone, so all workers start alike."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        model = find_model(settings.model.name)(settings.model, pool, reviews)
+        model = cast(Any, find_model(settings.model.name))(settings.model, pool, reviews)
     return model.to(pool.vectors.device)

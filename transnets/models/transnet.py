@@ -27,6 +27,8 @@ from transnets.models.model import Batch, Loss, Model
 class TransNet(Model):
     """From other reviews, a source network guesses how a target network would encode the real one."""
 
+    answers = frozenset({"rate", "explain", "estimate"})
+
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__()
         self.settings, n = settings, settings.latent

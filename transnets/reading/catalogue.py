@@ -25,12 +25,12 @@ BESIDE = re.compile(
 )
 
 
-def read_catalogue(url: str, settings: SourceSettings | None = None) -> pa.Table:
+def read_catalogue(url: str, settings: SourceSettings | None = None, output: str | None = None) -> pa.Table:
     """A row for each item: `item_id`, then the other columns, as text. A missing value is empty.
 
     `url` is a file, a folder or a glob, which may hold reviews too. `settings` are those of the reviews.
     """
-    settings, files = settings or SourceSettings(), list_files(url)
+    settings, files = settings or SourceSettings(), list_files(url, output)
     tables = [
         _as_items(records.table)
         for file in _catalogues(files, settings) or files
@@ -43,9 +43,11 @@ def read_catalogue(url: str, settings: SourceSettings | None = None) -> pa.Table
     return pa.table([column.fill_null("") for column in table.columns], table.column_names)
 
 
-def find_catalogue(source: str, settings: SourceSettings | None = None) -> str | None:
+def find_catalogue(
+    source: str, settings: SourceSettings | None = None, output: str | None = None
+) -> str | None:
     """What to give `read_catalogue`, if a catalogue lies among the reviews in `source`."""
-    found = _catalogues(list_files(source), settings or SourceSettings())
+    found = _catalogues(list_files(source, output), settings or SourceSettings())
     return source if len(found) > 1 else found[0].url if found else None
 
 

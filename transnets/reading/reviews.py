@@ -24,8 +24,8 @@ REVIEW_SCHEMA = pa.schema(
     {
         "user_id": pa.string(),
         "item_id": pa.string(),
-        "rating": pa.float32(),  # null only where ratings are not required
-        "text": pa.large_string(),
+        "rating": pa.float32(),  # or null
+        "text": pa.large_string(),  # or empty
         "time": pa.int64(),  # seconds since 1970, or null
     }
 )
@@ -40,6 +40,7 @@ class ReviewBatch:
     rows: int  # records read: the table's, and those dropped
     dropped: dict[str, int]  # reason -> count
     progress: int  # stored bytes of the file consumed since the last batch
+    misrated: pa.Table  # the rows dropped for their rating: their users have had those items all the same
 
 
 def read_reviews(
@@ -48,7 +49,7 @@ def read_reviews(
     """Stream a file's reviews in their order. The batches' `progress` adds up to the file's size."""
     records = read_records(file, settings, REVIEW if require_rating else NEW_REVIEW)
     with _offering_to_skip():
-        yield from _batches(file.url, records, settings, require_rating, file.size)
+        yield from _batches(file.url, records, settings, file.size)
 
 
 def frame_reviews(
@@ -57,7 +58,7 @@ def frame_reviews(
     """The reviews in a pandas, Polars or Arrow table, under the same rules as a file's."""
     settings = settings or SourceSettings()
     records = read_frame(frame, settings, REVIEW if require_rating else NEW_REVIEW)
-    return _batches(FRAME, records, settings, require_rating, 0)
+    return _batches(FRAME, records, settings, 0)
 
 
 def check_source(
@@ -93,18 +94,18 @@ def _scale(layout: Layout, settings: SourceSettings) -> tuple[float, float] | No
 
 
 def _batches(
-    name: str, records: Iterable[Records], settings: SourceSettings, require_rating: bool, size: int
+    name: str, records: Iterable[Records], settings: SourceSettings, size: int
 ) -> Iterator[ReviewBatch]:
     times, position = None, 0
     for parts, is_last in _gather(records):
         layout = parts[0].layout
         times = times or TimeReader(name, layout, settings.date_format)
         raw = _join([part.table for part in parts])
-        table, dropped = _usable(raw, layout, settings, require_rating, times)
+        table, dropped, misrated = _usable(raw, layout, settings, times)
         bad_lines = sum(part.bad_lines for part in parts)
         dropped = dict(+Counter({"bad line": bad_lines, **dropped}))
         before, position = position, size if is_last else min(parts[-1].position, size)
-        yield ReviewBatch(table, raw.num_rows + bad_lines, dropped, position - before)
+        yield ReviewBatch(table, raw.num_rows + bad_lines, dropped, position - before, misrated)
 
 
 def _gather(records: Iterable[Records]) -> Iterator[tuple[list[Records], bool]]:
@@ -133,14 +134,15 @@ def _join(tables: list[pa.Table]) -> pa.Table:
 
 
 def _usable(
-    raw: pa.Table, layout: Layout, settings: SourceSettings, require_rating: bool, times: TimeReader
-) -> tuple[pa.Table, dict[str, int]]:
+    raw: pa.Table, layout: Layout, settings: SourceSettings, times: TimeReader
+) -> tuple[pa.Table, dict[str, int], pa.Table]:
     user, item, text = (as_role(raw[role], role) for role in NEW_REVIEW)
     absent = pa.chunked_array([pa.nulls(raw.num_rows, pa.float64())])
     stated = raw["rating"] if "rating" in layout.columns else absent
     rating = as_numbers(stated).cast(pa.float32(), safe=False)
-    # Where a rating may be left out, one that cannot be read must not pass for that.
-    needed = require_rating or pc.invert(pc.is_in(pc.utf8_lower(as_text(stated)), pa.array(UNRATED)))
+    unread = rating.is_null()
+    if rating.null_count:  # a rating may be left out, but one that cannot be read must not pass for that
+        unread = pc.and_not(unread, pc.is_in(pc.utf8_lower(as_text(stated)), pa.array(UNRATED)))
     low, high = (pa.scalar(end, pa.float32()) for end in _scale(layout, settings) or WIDEST_SCALE)
     faults = {  # a row is counted under the first that it has
         "empty id": pc.or_(pc.equal(user, ""), pc.equal(item, "")),
@@ -148,15 +150,20 @@ def _usable(
             pc.max_element_wise(pc.utf8_length(user), pc.utf8_length(item)), LONGEST_ID
         ),
         "anonymous author": pc.is_in(user, pa.array([*layout.anonymous, *settings.anonymous], pa.string())),
-        "no text": pc.and_(pc.equal(text, ""), pc.or_(rating.is_null(), require_rating)),
-        "no rating": pc.and_(rating.is_null(), needed),
+        "no rating": unread,
         "rating off the scale": pc.or_(pc.less(rating, low), pc.greater(rating, high)).fill_null(False),
     }
     keep, dropped = np.ones(raw.num_rows, bool), {}
     for reason, fault in faults.items():
+        if reason == "no rating":
+            named = keep.copy()
         hit = keep & fault.to_numpy()
         dropped[reason] = int(hit.sum())
         keep &= ~hit
     time = times.read(raw["time"]) if "time" in layout.columns else absent.cast(pa.int64())
     table = pa.table([user, item, rating, text, time], schema=REVIEW_SCHEMA)
-    return (table if keep.all() else table.filter(keep)).combine_chunks(), dropped
+    return (
+        (table if keep.all() else table.filter(keep)).combine_chunks(),
+        dropped,
+        table.filter(named & ~keep),
+    )

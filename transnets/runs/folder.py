@@ -1,11 +1,12 @@
 """A run's folder.
 
-run.json          its format, its corpus, every setting and the biases' shrinkage; marks the folder as a run
+run.json          its format, its corpus and every setting; marks the folder as a run
 settings.yaml     the settings, as `--config` takes them
+terms/            the closed-form terms, while the network trains
 checkpoint_*/     the best and the latest checkpoint
 tensorboard/      event files
-status.json       the step and the validations so far
 model/            all that prediction needs
+checksums.json    of the report and the test predictions
 report.json       written last; a run without it is unfinished
 """
 
@@ -15,14 +16,17 @@ from typing import Any
 import yaml
 
 from transnets import storage
-from transnets.config import Settings, flatten, from_tree, reopen
+from transnets.config import BESIDE, Settings, added_since, flatten, from_record, reopen, to_record
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
+from transnets.progress import say
+from transnets.stored import Damaged, Reader, parsing
 
-FORMAT = 1
+FORMAT = MODEL_FORMAT = 2
 
 # These say where and how fast a run goes, not what it learns. The corpus is compared by its content.
 MAY_CHANGE = ("run.dir", "data.corpus", "train.workers", "train.device", "train.checkpoint_every")
+FILES = tuple(f"data.{name}" for name in BESIDE)
 
 
 def is_marked(url: str, marker: str, corpus: str | None) -> bool:
@@ -43,6 +47,14 @@ def is_marked(url: str, marker: str, corpus: str | None) -> bool:
     return marker in names
 
 
+def corpus_digest(url: str) -> str | None:
+    """That of the corpus on which the run, comparison or sweep in this folder has begun."""
+    for marker in {"run.json", "compare.json", "tune.json"} & {*storage.names(url)}:
+        corpus = storage.read_json(f"{url}/{marker}")["corpus"]
+        return corpus["digest"] if marker == "run.json" else corpus
+    return None
+
+
 class RunFolder:
     def __init__(self, url: str) -> None:
         self.url = storage.absolute(url)
@@ -52,18 +64,18 @@ class RunFolder:
         if not is_marked(self.url, "run.json", settings.data.corpus):
             return
         record, began_with = self._read()
-        self._compare(flatten(began_with), flatten(settings))
+        self._compare(flatten(began_with), flatten(settings), added_since(record["settings"]))
         if corpus and (old := record["corpus"])["digest"] != corpus.manifest.digest:
             raise UserError(
                 f"{self.url} holds a run on other data: the corpus {old['url']} of {old['kept']:,} reviews, "
                 f"not the present {corpus.url} of {corpus.manifest.kept:,}; give a new --run.dir"
             )
 
-    def _compare(self, old: dict[str, Any], new: dict[str, Any]) -> None:
+    def _compare(self, old: dict[str, Any], new: dict[str, Any], later: set[str]) -> None:
         for flat in (old, new):
             flat["data.source"] = storage.identity(flat["data.source"] or "")
         both_have_sources = old["data.source"] and new["data.source"]
-        for name in [name for name in new if name not in MAY_CHANGE]:
+        for name in [name for name in new if name not in (*MAY_CHANGE, *FILES, *later)]:
             if old[name] != new[name] and (both_have_sources or not name.startswith("data.")):
                 raise UserError(
                     f"{self.url} holds a run with --{name} {old[name]}, not {new[name]}; give a new --run.dir"
@@ -71,6 +83,21 @@ class RunFolder:
 
     def started(self) -> bool:
         return storage.exists(f"{self.url}/run.json")
+
+    def model(self) -> tuple[Reader, dict[str, Any]]:
+        """The files of `model/`, and its record in the newest format."""
+        self.require_model()
+        files = Reader.of(f"{self.url}/model", "model.json", "the model", MODEL_FORMAT)
+        try:
+            record = files.json("model.json")
+            if "format" not in record:  # format 1 kept the rest beside the folder
+                run = RunFolder(files.url.rpartition("/")[0]).record()
+                weights = {"network": record["network_trust"], "word_layer": record["words_trust"]}
+                record["weights"] = {name: (each["weight"], each["centre"]) for name, each in weights.items()}
+                record |= {"settings": run["settings"], "shrinkage": run["shrinkage"]}
+        except (KeyError, TypeError) as error:
+            raise Damaged(f"{files.url}/model.json is not the record of a model") from error
+        return files, record
 
     def require_model(self) -> None:
         if storage.exists(f"{self.url}/model/model.json"):
@@ -82,10 +109,10 @@ class RunFolder:
             raise UserError(f"{self.url} is a sweep; its winner is the run {self.url}/trials/{winner}")
         raise UserError(f"there is no run at {self.url}")
 
-    def start(self, settings: Settings, corpus: Corpus, shrinkage: tuple[float, float]) -> None:
+    def start(self, settings: Settings, corpus: Corpus) -> None:
         identity = {"url": corpus.url, "digest": corpus.manifest.digest, "kept": corpus.manifest.kept}
-        record = {"format": FORMAT, "corpus": identity, "shrinkage": list(shrinkage)}
-        storage.write_json(f"{self.url}/run.json", record | {"settings": asdict(settings)})
+        record = {"format": FORMAT, "corpus": identity, "settings": to_record(settings)}
+        storage.write_json(f"{self.url}/run.json", record)
         write_settings(f"{self.url}/settings.yaml", settings)
 
     def record(self) -> dict[str, Any]:
@@ -101,13 +128,26 @@ class RunFolder:
                 raise UserError(
                     f"the run {self.url} has format {record['format']}; upgrade transnets to read it"
                 )
-            return record, from_tree(record["settings"])
+            return record, from_record(record["settings"])
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self.url}/run.json is not the record of a run") from error
 
+    def results(self) -> Reader:
+        """The report and the test predictions."""
+        return Reader.of(self.url, "report.json", "the run", FORMAT)
+
     def report(self) -> dict[str, Any] | None:
-        url = f"{self.url}/report.json"
-        return storage.read_json(url) if storage.exists(url) else None
+        """None if the run is unfinished, or if what it left is damaged and has to be made again."""
+        if not storage.exists(f"{self.url}/report.json"):
+            return None
+        try:
+            (results := self.results()).verify()
+            with parsing(f"{self.url}/model/model.json"):
+                Reader.of(f"{self.url}/model", "model.json", "the model", MODEL_FORMAT).verify()
+            return results.json("report.json")
+        except Damaged as error:
+            say(f"{error}; it will be made again")
+            return None
 
 
 def write_settings(url: str, settings: Settings) -> None:

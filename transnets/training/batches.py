@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,8 @@ import torch
 from transnets.corpus.histories import Histories, upload
 from transnets.kernels.checks import runs_triton
 from transnets.kernels.documents import Shelf, shared
-from transnets.models.effects import Effects
-from transnets.models.model import Batch
+from transnets.models.model import Batch, Model
+from transnets.predictor.biases import Effects
 
 JOINED_TOKENS = 2**24  # of each kind of document at once on a GPU: 32 MiB, or 33 steps at the paper's sizes
 
@@ -20,44 +20,49 @@ JOINED_TOKENS = 2**24  # of each kind of document at once on a GPU: 32 MiB, or 3
 def batches(
     tables: Iterable[pa.Table],
     size: int,
-    histories: Histories,
+    device: torch.device,
+    histories: Histories | None,
     base: Effects | None,
-    own_review: bool = False,
+    model: type[Model] = Model,
 ) -> Iterator[Batch]:
-    """Cut tables from `Order.read`, each a whole number of batches, into batches of `size`.
+    """Cut tables from `Order.read`, each a whole number of batches, into batches of `size` for `model`.
 
-    `base` is the part of each rating that the model need not predict.
-    An example's documents leave its own review out, unless `own_review`.
+    `base` is the part of each rating that the model need not predict. One that reads no text needs no
+    `histories`.
     """
-    # On a GPU, one launch joins the documents of many steps. On a CPU, one step's stay in the cache.
-    steps = max(1, JOINED_TOKENS // (size * histories.limit)) if runs_triton(histories.home) else 1
-    none = torch.full((steps * size,), -1, device=histories.home)
     for table in tables:
-        row, user, item, rating, key = (
-            shared(table[name].to_numpy()) for name in ("row", "user", "item", "rating", "key")
+        row, user, item, rating = (
+            shared(table[name].to_numpy()) for name in ("row", "user", "item", "rating")
         )
         targets = (
             (rating - shared(base.left_out[row.numpy()]), rating - base.mean) if base else (rating, rating)
         )
-        users, items, ratings, own_ratings = (
-            upload(each, histories.device) for each in (user, item, *targets)
-        )
-        row, user, item, key = (upload(column, histories.home) for column in (row, user, item, key))
+        columns = (upload(each, device).split(size) for each in (user, item, *targets))
+        texts = _texts(table, size, histories, model) if histories else repeat((None,) * 3)
+        for *numbers, documents in zip(*columns, texts, strict=False):
+            yield Batch(*numbers, *documents)
+
+
+def _texts(table: pa.Table, size: int, histories: Histories, model: type[Model]) -> Iterator[Any]:
+    """Each batch's reviews, user documents and item documents, of those that `model` reads."""
+    # On a GPU, one launch joins the documents of many steps. On a CPU, one step's stay in the cache.
+    steps = max(1, JOINED_TOKENS // (size * histories.limit)) if runs_triton(histories.home) else 1
+    none = torch.full((steps * size,), -1, device=histories.home)
+    row, user, item, key = (
+        upload(shared(table[name].to_numpy()), histories.home) for name in ("row", "user", "item", "key")
+    )
+    if "review" in model.reads:
         reviews = Shelf(*(upload(part, histories.home) for part in _shelve(table["tokens"].combine_chunks())))
-        for start in range(0, len(table), steps * size):
-            part = slice(start, start + steps * size)
-            own = reviews.members[part]
-            without = none[: len(own)] if own_review else row[part]
-            joined = Batch(
-                users[part],
-                items[part],
-                ratings[part],
-                own_ratings[part],
-                histories.join(reviews, own, none[: len(own)], key[part]),
-                histories.of_examples("user", user[part], row[part], without, key[part]),
-                histories.of_examples("item", item[part], row[part], without, ~key[part]),
-            )
-            yield from _split(joined, size) if steps > 1 else [joined]
+    for start in range(0, len(table), steps * size):
+        part, joined = slice(start, start + steps * size), cast(list[Any], [None] * 3)
+        nothing = none[: len(row[part])]
+        if "review" in model.reads:
+            joined[0] = histories.join(reviews, reviews.members[part], nothing, key[part])
+        if "documents" in model.reads:
+            without = nothing if model.trains_on_own_review else row[part]
+            joined[1] = histories.of_examples("user", user[part], row[part], without, key[part])
+            joined[2] = histories.of_examples("item", item[part], row[part], without, ~key[part])
+        yield from zip(*(_split(each, size) for each in joined), strict=False) if steps > 1 else [joined]
 
 
 def _split(tree: Any, size: int) -> Iterable[Any]:

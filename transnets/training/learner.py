@@ -1,21 +1,21 @@
 """One worker's model, data and optimiser, put together."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from transnets.config import Settings
 from transnets.corpus.histories import Histories
 from transnets.corpus.reviews import Split
-from transnets.corpus.store import Corpus
-from transnets.evaluation.scorer import Scorer
-from transnets.evaluation.trust import weigh
+from transnets.evaluation.assess import baselines
+from transnets.evaluation.metrics import errors
 from transnets.kernels.pool import Pool
-from transnets.models.biases import Biases, Shrinkage
 from transnets.models.model import Batch
 from transnets.models.registry import build_model
+from transnets.predictor.predictor import Predictor
 from transnets.training.batches import batches
 from transnets.training.order import Order, training_order
 from transnets.training.team import Team
@@ -31,59 +31,38 @@ def read_in_process(order: Order, start: int, stop: int, lanes: slice) -> Iterat
 
 
 class Learner:
-    def __init__(
-        self, settings: Settings, corpus: Corpus, shrinkage: Shrinkage, device: torch.device
-    ) -> None:
-        self.team = Team.current()
-        self.order = training_order(settings, corpus)
-        self._reviews = reviews = corpus.reviews
-        self._validation = reviews.rows(Split.VALIDATION)
+    """Trains the network of `predictor`, whose closed-form terms have been fitted."""
 
+    def __init__(self, predictor: Predictor, device: torch.device) -> None:
+        settings, corpus, known = predictor.settings, predictor.corpus, copy(predictor.known)
+        self.team, self.order, self._device = Team.current(), training_order(settings, corpus), device
         pool = Pool(torch.from_numpy(corpus.vectors).to(device), exact=settings.train.precision == "exact")
-        self.model = build_model(settings, pool, reviews)
+        self.model = build_model(settings, pool, known.reviews)
         self.update = Update(self.model, settings, self.team, self.order.batch_size)
-
-        rows = reviews.rows(Split.TRAIN)
-        self._histories = Histories(
-            reviews,
-            rows,
-            settings.model.document_tokens,
-            device,
-            agreement(self.team, device),
-            causal=corpus.manifest.settings["split"] == "time",
-        )
-        self._biases = Biases(reviews, rows, shrinkage)
-        # With its own rating inside its biases, an example would have nothing left to teach.
-        self._base = self._biases.effects() if settings.model.biases else None
-        self._scorer = Scorer(self.model, self._histories, self._base, corpus.scale, settings.seed)
+        if predictor.reads_text:
+            causal = corpus.manifest.settings["split"] == "time"
+            known.histories = Histories(
+                known.worded, known.limit, device, agreement(self.team, device), causal
+            )
+        self.predictor = replace(predictor, known=known, load_model=lambda: self.model)
 
     def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Batch]:
-        lanes = self.team.share(self.order.batch_size)
+        predictor, lanes = self.predictor, self.team.share(self.order.batch_size)
         tables, size = stream(self.order, start, stop, lanes), lanes.stop - lanes.start
-        return batches(tables, size, self._histories, self._base, self.model.trains_on_own_review)
+        # With its own rating inside its biases, an example would have nothing left to teach.
+        base = predictor.biases.effects() if predictor.settings.model.biases else None
+        return batches(tables, size, self._device, predictor.network.histories, base, type(self.model))
 
     def validate(self) -> float:
-        """The validation MSE. Each row is scored by exactly one worker, and all get the result."""
-        rows = self._validation[self.team.share(len(self._validation))]
-        part = self._scorer.network(
-            self._reviews.user[rows], self._reviews.item[rows], np.full(len(rows), -1)
-        )
-        network = self.team.gather(part, len(self._validation)).cpu().numpy()
-        scorer, base = self._scorer, np.zeros(len(network))
-        if not np.isfinite(network).all():
+        """The whole predictor's MSE. Each row goes through one worker's network, and all get the result."""
+        predictor, rows = self.predictor, self.predictor.validation_rows
+        part = predictor.network.outputs(*predictor.known.pairs(rows[self.team.share(len(rows))]))
+        outputs = self.team.gather(part, len(rows)).cpu().numpy()
+        if not np.isfinite(outputs).all():
             return np.nan
-        if self._base:
-            base = self._base.predict(
-                self._reviews.user[self._validation], self._reviews.item[self._validation]
-            )
-            (scorer.trust,) = weigh(network[None], base, self._reviews.rating[self._validation], scorer.scale)
-        return self._error((base + scorer.trust.of(network)).clip(*scorer.scale))
+        return errors(predictor.calibrate(outputs), predictor.known.ratings(rows))["mse"]
 
     def baselines(self) -> dict[str, float]:
         """The validation MSE of the mean and of the biases."""
-        pairs = self._reviews.user[self._validation], self._reviews.item[self._validation]
-        biased = self._biases.predict(*pairs).clip(*self._scorer.scale)
-        return {"mean": self._error(self._biases.mean), "biases": self._error(biased)}
-
-    def _error(self, predictions: np.ndarray | float) -> float:
-        return float(np.mean((self._reviews.rating[self._validation].astype(np.float64) - predictions) ** 2))
+        ratings, others = baselines(self.predictor, Split.VALIDATION)
+        return {name: errors(predictions, ratings)["mse"] for name, predictions in others.items()}

@@ -11,25 +11,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from transnets import storage
 from transnets.config import Settings
-from transnets.corpus.store import Corpus
+from transnets.corpus.store import Corpus, Shard
+from transnets.models.registry import find_model
 
 WINDOW_ROWS = 256_000  # about 100 MB of tokens
 
 
 @dataclass(frozen=True)
 class Order:
-    shards: tuple[tuple[str, int], ...]  # the URL of each training shard, and its rows
+    shards: tuple[Shard, ...]
     batch_size: int
     seed: int
 
     @property
     def epoch_steps(self) -> int:
         """An epoch has every row. Its first rows come again to fill the last batch."""
-        return -(-sum(rows for _, rows in self.shards) // self.batch_size)
+        return -(-sum(shard.rows for shard in self.shards) // self.batch_size)
 
     def last_step(self, settings: Settings) -> int:
         """The steps in which a target network trains alone do not count against the epochs."""
@@ -54,19 +53,19 @@ class Order:
         places = (first + steps[:, None] + np.arange(lanes.start, lanes.stop) * len(window)).ravel()
 
         sequence = np.random.default_rng([self.seed, epoch]).permutation(len(self.shards))
-        bounds = np.cumsum([0] + [self.shards[shard][1] for shard in sequence])
+        bounds = np.cumsum([0] + [self.shards[shard].rows for shard in sequence])
         places %= bounds[-1]
         turns = np.searchsorted(bounds, places, side="right") - 1
         tables: list[pa.Table] = []
         picks, keys = np.empty_like(places), np.empty(len(places), np.int32)
         for turn in np.unique(turns):
-            url, rows = self.shards[sequence[turn]]
+            rows = (shard := self.shards[sequence[turn]]).rows
             random = np.random.default_rng([self.seed, epoch, 1 + turn])
             here = turns == turn
             within = places[here] - bounds[turn]
             picks[here] = random.permutation(rows)[within] + sum(map(len, tables))
             keys[here] = random.integers(2**31, size=rows)[within]
-            tables.append(pq.ParquetFile(pa.py_buffer(storage.read_bytes(url))).read(use_threads=False))
+            tables.append(shard.read())
         return pa.concat_tables(tables).take(picks).append_column("key", pa.array(keys))
 
     def _window(self, step: int) -> range:
@@ -79,8 +78,8 @@ class Order:
 
 
 def training_order(settings: Settings, corpus: Corpus) -> Order:
-    shards = tuple(
-        (f"{corpus.url}/{shard['path']}", shard["rows"]) for shard in corpus.manifest.shards["train"]
-    )
-    batch_size = settings.train.scaled_batch_size
-    return Order(shards, min(batch_size, corpus.manifest.splits["train"]), settings.seed)
+    """A rating with no text is an example only for a model that reads none, outside the paper's recipe."""
+    textless = settings.recipe != "paper" and not find_model(settings.model.name).reads - {"ids"}
+    shards = corpus.shards("train", *["ratings"] * textless)
+    rows = sum(shard.rows for shard in shards)
+    return Order(shards, min(settings.train.scaled_batch_size, rows or 1), settings.seed)

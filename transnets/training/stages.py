@@ -1,8 +1,6 @@
 """The three stages of a run. Only the middle one runs on every worker, and none needs Ray."""
 
-from contextlib import closing
-from dataclasses import replace
-from io import BytesIO
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -11,42 +9,56 @@ import torch
 from transnets import storage
 from transnets.config import Settings, departures, override
 from transnets.corpus.reviews import Split
-from transnets.corpus.store import Corpus, save_array
+from transnets.corpus.store import SPLITS, Corpus
 from transnets.errors import UserError
+from transnets.evaluation.assess import assess
+from transnets.evaluation.quality import ranking_quality
 from transnets.evaluation.report import verdict
-from transnets.inference.knowledge import open_view
-from transnets.inference.saved import save_model
-from transnets.kernels.pool import Pool
-from transnets.models.biases import Shrinkage, tune_shrinkage
-from transnets.models.ratings import Constant
-from transnets.models.registry import build_model, find_model
+from transnets.permissions import confine
+from transnets.predictor.known import Known, reviews_for
+from transnets.predictor.predictor import Predictor
 from transnets.runs.folder import RunFolder
+from transnets.stored import Damaged, Writer
 from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.finishing import Finishing, predict
 from transnets.training.learner import Learner, Stream, read_in_process
 from transnets.training.loop import Loop
+from transnets.training.order import training_order
 from transnets.training.team import let_senders_finish
 
+RANKED_ROWS, RANKED_PAIRS = 1000, 200_000_000  # the most that the report spends on ranking
 FEWEST_ROWS = 2  # in each split; an interval needs two
 
 
 def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
-    """Record a new run, with the data settings that its corpus really has."""
+    """Record a new run, with the data settings that its corpus really has, and fit its closed-form terms."""
     if not run.started():
-        data = {f"data.{name}": value for name, value in corpus.manifest.settings.items()}
-        run.start(override(settings, data), corpus, tune_shrinkage(corpus.reviews, corpus.scale))
-    if find_model(settings.model.name) is Constant:  # there is nothing to learn, so no worker need start
-        model = build_model(settings, Pool(torch.from_numpy(corpus.vectors), exact=True), corpus.reviews)
-        Checkpoints(run.url).save(State(finished=True), model.state_dict(), {})
+        require_trainable(corpus, settings)
+        confine(run.url, [f"{corpus.url}/manifest.json"])
+        run.start(override(settings, {f"data.{k}": v for k, v in corpus.manifest.settings.items()}), corpus)
+    if (state := Checkpoints(run.url).latest()) and state.finished:
+        return
+    predictor = _terms(run, corpus)
+    if not (predictor.kind.reads and training_order(settings, corpus).shards):  # so no worker need start
+        Checkpoints(run.url).save(State(finished=True), predictor.load_model().state_dict(), {})
 
 
-def require_trainable(corpus: Corpus) -> None:
+def _terms(run: RunFolder, corpus: Corpus) -> Predictor:
+    """Fitted once, for all workers."""
+    with suppress(Damaged):
+        return Predictor.load_terms(f"{run.url}/terms", corpus)
+    (predictor := Predictor.fit(run.settings(), corpus)).save(f"{run.url}/terms")
+    return predictor
+
+
+def require_trainable(corpus: Corpus, settings: Settings) -> None:
     if "train" not in corpus.manifest.shards:
         raise UserError(f"{corpus.url} is a model's copy of a corpus, without the shards that training reads")
-    for split, rows in corpus.manifest.splits.items():
+    reviews = reviews_for(corpus, settings)
+    counts = np.bincount(reviews.split[~np.isnan(reviews.rating)], minlength=len(SPLITS)).tolist()
+    for split, rows in zip(SPLITS, counts, strict=True):
         if rows < FEWEST_ROWS:
             raise UserError(
-                f"the corpus {corpus.url} is too small to train on: of its {corpus.manifest.kept:,} reviews, "
+                f"the corpus {corpus.url} is too small to train on: of its {sum(counts):,} reviews, "
                 f"{rows} fell in the {split} split, and each split needs at least {FEWEST_ROWS}"
             )
 
@@ -56,7 +68,7 @@ def learn(run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream =
         return state
     settings = run.settings()
     let_senders_finish()
-    learner = Learner(settings, corpus, Shrinkage(*run.record()["shrinkage"]), device)
+    learner = Learner(_terms(run, corpus), device)
     with closing(learner.update):
         return Loop(learner, settings, run.url).run(stream)
 
@@ -64,16 +76,14 @@ def learn(run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream =
 def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     """Score the best checkpoint, save that model, and write the report.
 
-    One process does this, with the scorer that prediction uses, so the worker count cannot touch a figure.
+    One process does this, so the worker count cannot touch a figure.
     """
     settings, state = run.settings(), Checkpoints(run.url).latest()
     assert state is not None
-    finishing = Finishing(run, corpus, Checkpoints(run.url).file(state.best_step, "weights"))
-    trained, predictions = finishing.trained, predict(finishing.scorer, Split.TEST)
-    figures = finishing.figures(predictions)
-    save_model(run, trained, finishing.said)
-    save_array(f"{run.url}/test_predictions.npy", predictions)
-
+    checkpoints = Checkpoints(run.url)
+    predictor = _terms(run, corpus).trained(checkpoints.load(state.best_step, "weights"))
+    predictions = predictor.predict_split(Split.TEST)
+    test = assess(predictor, Split.TEST, predictions)
     report = {
         "model": settings.model.name,
         "recipe": settings.recipe,
@@ -83,27 +93,29 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "best_step": state.best_step,
         "resumed_from_step": state.resumed_from_step,
         "examples_per_second": state.timed_examples / state.timed_seconds if state.step else 0.0,
-        "trust": {
-            "network": trained.network_trust.weight,
-            "word_layer": trained.words_trust.weight,
-        },
-        "shrinkage": trained.shrinkage._asdict(),
-        **figures,
-        "verdict": verdict(figures["test"]["baselines"])
-        if finishing.reads_text
-        else "This model reads no text.",
+        "trust": {name: weight.weight for name, weight in predictor.weights.items()},
+        "shrinkage": predictor.shrinkage._asdict(),
+        "validation": assess(predictor, Split.VALIDATION, predictor.predict_split(Split.VALIDATION)),
+        "test": test,
+        "ranking": ranking_quality(predictor, min(RANKED_ROWS, RANKED_PAIRS // corpus.manifest.items)),
+        "verdict": verdict(test["baselines"]) if predictor.reads_text else "This model reads no text.",
     }
-    storage.write_json(f"{run.url}/report.json", report)
+    storage.remove(f"{run.url}/report.json")
+    predictor.save(f"{run.url}/model", checkpoints.file(state.best_step, "weights"))
+    (results := Writer(run.url)).array("test_predictions.npy", predictions)
+    results.seal("report.json", report)
+    storage.remove(f"{run.url}/terms")
     return report
 
 
 def predict_test_split(run: RunFolder, corpus: Corpus, with_test_reviews: bool = False) -> np.ndarray:
-    """A finished run's prediction for each test row.
+    """A finished run's prediction for each test row that has both a rating and a text.
 
     `with_test_reviews` lets the documents hold the very reviews that are predicted. It leaks on purpose.
     """
+    rows = len(corpus.complete_reviews.rows(Split.TEST))
     if not with_test_reviews:
-        return np.load(BytesIO(storage.read_bytes(f"{run.url}/test_predictions.npy")))
-    known = open_view(run.url, "train")
-    histories = known.saved.trained.histories(corpus.reviews, corpus.reviews.rows(Split.TRAIN, Split.TEST))
-    return predict(replace(known.scorer, histories=histories), Split.TEST)
+        return np.array(run.results().array("test_predictions.npy")[:rows])
+    predictor = Predictor.load(run.url, "train")
+    predictor.known.histories = Known.of(corpus, predictor.settings, Split.TRAIN, Split.TEST).histories
+    return predictor.predict_split(Split.TEST)[:rows]

@@ -1,0 +1,47 @@
+"""The catalogue in a corpus: a row for each item, in the order of their numbers, and its words as tokens."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transnets.corpus.reviews import Texts
+from transnets.corpus.tokens import Tokenised, tokenise
+from transnets.corpus.vocabulary import WordCounts
+
+MOST_WORDS = 2**16  # tokens have 16 bits
+ROWS = 50_000  # tokenised at once
+
+
+def numbered(catalogue: pa.Table, reviewed: pa.Array) -> pa.Table:
+    """The `reviewed` items in their order, whether it describes them or not, and then its others."""
+    listed = catalogue["item_id"].combine_chunks().cast(pa.large_string())
+    others = listed.filter(pc.invert(pc.is_in(listed, reviewed))).sort()
+    ids = pa.concat_arrays([reviewed.cast(pa.large_string()), others])
+    rows = catalogue.drop_columns("item_id").take(pc.index_in(ids, listed))
+    return pa.table({"item_id": ids} | {name: rows[name].fill_null("") for name in rows.column_names})
+
+
+def descriptions(catalogue: pa.Table) -> Iterator[Tokenised]:
+    """Each item's columns as one text, some items at a time."""
+    columns = [column.cast(pa.large_string()) for column in catalogue.drop_columns("item_id").columns]
+    space = pa.scalar(" ", pa.large_string())
+    texts = pc.binary_join_element_wise(pa.chunked_array([pa.repeat(space, len(catalogue))]), *columns, space)
+    texts = texts.combine_chunks()
+    return (tokenise(texts[start : start + ROWS]) for start in range(0, len(texts) or 1, ROWS))
+
+
+def with_words(vocabulary: pa.Array, described: list[Tokenised]) -> pa.Array:
+    """`vocabulary`, followed by as many of the descriptions' other words as there is room for."""
+    counts = WordCounts()
+    for part in described:
+        table = pa.table({"word": part.words, "count": np.bincount(part.tokens, minlength=len(part.words))})
+        counts.add(table.filter(pc.invert(pc.is_in(part.words, vocabulary))))
+    return pa.concat_arrays([vocabulary, counts.commonest(MOST_WORDS - len(vocabulary))[0][1:]])
+
+
+def encoded(described: list[Tokenised], vocabulary: pa.Array) -> Texts:
+    parts = [part.encode(vocabulary) for part in described]
+    lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+    return Texts(np.concatenate([part.tokens for part in parts]), np.cumsum(lengths))

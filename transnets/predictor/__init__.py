@@ -1,0 +1,1 @@
+"""The whole prediction: closed-form terms, the network, and the reviews that they know."""

@@ -1,0 +1,85 @@
+"""A network's outputs for pairs. Each user's and each item's document is encoded once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from transnets.corpus.histories import Histories, Side
+from transnets.models.model import ENCODED_TOKENS, Model
+
+RATED_PAIRS = 8192  # in one call
+
+
+class Encoded(NamedTuple):
+    """Documents encoded ahead of time: a row for each owner, and a last one for the unknown owner."""
+
+    codes: Callable[[], np.ndarray]  # loads them
+    outdated: np.ndarray | None = None  # a mask of the owners that have new reviews
+
+
+@dataclass
+class Network:
+    model: Model
+    histories: Histories | None  # None for a model that reads no text
+    seed: int
+    encoded: dict[Side, Encoded] = field(default_factory=dict)
+
+    @torch.no_grad()
+    def outputs(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> Tensor:
+        """On the model's device. The documents leave out the review `own`."""
+        output = torch.empty(len(users), device=self._device)
+        if not len(users):
+            return output
+        user_codes, item_codes = self.codes("user", users, own), self.codes("item", items, own)
+        user_ids, item_ids = (torch.tensor(ids, device=self._device) for ids in (users, items))
+        for start in range(0, len(users), RATED_PAIRS):
+            part = slice(start, start + RATED_PAIRS)
+            output[part] = self.model.rate(user_codes[part], item_codes[part], user_ids[part], item_ids[part])
+        return output
+
+    def codes(self, side: Side, owners: np.ndarray, own: np.ndarray | None = None) -> Tensor:
+        """The encoding of each owner's document, without the review `own`."""
+        own = np.full(len(owners), -1) if own is None else own
+        if side not in self.encoded:
+            return self._encode_distinct(side, owners, own)
+        stored, outdated = self.encoded[side]
+        anew = own >= 0 if outdated is None else (own >= 0) | outdated[owners]
+        codes = torch.from_numpy(stored().take(np.where(anew, -1, owners), axis=0))
+        if len(places := np.flatnonzero(anew)):
+            codes[places] = self._encode_distinct(side, owners[places], own[places]).to(codes.dtype)
+        return codes
+
+    def encode_all(self, side: Side, count: int) -> np.ndarray:
+        """The `codes` of an `Encoded`."""
+        owners = np.append(np.arange(count), -1).astype(np.int32)
+        return self._encode(side, owners, np.full(len(owners), -1)).numpy()
+
+    @property
+    def _device(self) -> torch.device:
+        return (
+            next(iter(self.model.state_dict().values())).device
+            if self.histories is None
+            else self.histories.device
+        )
+
+    def _encode_distinct(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Tensor:
+        if self.histories:  # all empty documents are one
+            owners = np.where(self.histories.index.counts(side, owners) > 0, owners, -1)
+        names = np.where(own >= 0, -2 - own, owners)
+        _, first, places = np.unique(names, return_index=True, return_inverse=True)
+        codes = self._encode(side, owners[first], own[first])
+        return codes[torch.from_numpy(places).to(codes.device)]
+
+    @torch.no_grad()
+    def _encode(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Tensor:
+        if self.histories is None:
+            return torch.empty(len(owners), 0, device=self._device)
+        distinct, without = torch.from_numpy(owners), torch.from_numpy(own)
+        keys = distinct ^ int(np.random.default_rng([self.seed, side == "item"]).integers(2**31))
+        count = ENCODED_TOKENS // self.histories.limit
+        parts = zip(distinct.split(count), without.split(count), keys.split(count), strict=True)
+        return torch.cat([self.model.encode(side, self.histories.documents(side, *part)) for part in parts])

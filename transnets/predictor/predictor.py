@@ -1,0 +1,333 @@
+"""The one object that makes a prediction. Validation, the report and serving all judge or use it.
+
+    rating = biases + weight × word layer + weight × network, clipped to the scale
+
+Under the paper's recipe there is only the network. A run's `model/` folder holds nothing that executes:
+
+weights.safetensors   the best checkpoint's weights
+corpus/               the corpus without its training shards
+arrays/               the closed-form layers; and what follows from the reviews, so that loading is quick
+checksums.json        of every other file
+model.json            the format, the settings and the terms' weights; written last
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from transnets import storage
+from transnets.config import Settings, from_record, to_record
+from transnets.corpus.histories import SIDES, Side
+from transnets.corpus.reviews import Split
+from transnets.corpus.store import Corpus
+from transnets.errors import UserError
+from transnets.kernels.pool import Pool
+from transnets.models.model import Model
+from transnets.models.registry import build_model, find_model, require_allowed
+from transnets.predictor.biases import Biases, Effects, Shrinkage, tune_shrinkage
+from transnets.predictor.known import Extended, Known, NewReviews, reviews_for
+from transnets.predictor.network import Encoded, Network
+from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases
+from transnets.predictor.stacking import Weight, stack
+from transnets.predictor.words import WordLayer, fit_words
+from transnets.progress import Progress
+from transnets.runs.folder import MODEL_FORMAT, RunFolder
+from transnets.stored import Reader, Writer
+
+View = Literal["all", "train"]
+
+LAYERS: dict[str, Any] = {"words": WordLayer, "phrases": PhraseLayer}  # by their fields in Predictor
+BLEND_ROWS = 20_000
+
+
+@dataclass
+class Predictor:
+    """It predicts in float32 on the CPU, unless it is given a network and histories on another device."""
+
+    settings: Settings
+    known: Known
+    shrinkage: Shrinkage
+    load_model: Callable[[], Model]  # called when the network is first needed
+    weights: dict[str, Weight] = field(default_factory=lambda: {"network": Weight(), "word_layer": Weight(0)})
+    words: WordLayer | None = None
+    word_outputs: np.ndarray | None = None  # the word layer's, for every review
+    phrases: PhraseLayer | None = None
+    blend: tuple[float, ...] = (0.0, 1.0, 0.0)  # the review reader's
+    files: Reader | None = None  # from which it was loaded
+    encoded: dict[Side, Encoded] = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, settings: Settings, corpus: Corpus) -> "Predictor":
+        """Fit the closed-form terms to the training split. The network is untrained."""
+        known = Known.of(corpus, settings, Split.TRAIN)
+        shrinkage = tune_shrinkage(known.reviews, corpus.scale)
+        predictor = cls(settings, known, shrinkage, _builder(settings, corpus))
+        if settings.model.word_layer and predictor.reads_text and known.reviews.complete:
+            predictor.words = fit_words(predictor.biases, len(corpus.vectors))
+            predictor.word_outputs = predictor.words.read(known.reviews.texts)
+        return predictor
+
+    def trained(self, weights: dict[str, Tensor]) -> "Predictor":
+        """With these weights in the network, and all that depends on them fitted on the validation split."""
+        fitted = replace(self, load_model=_builder(self.settings, self.corpus, lambda: weights))
+        reviews = self.known.reviews
+        if "estimate" in self.kind.answers and self.settings.model.biases:
+            fitted.blend = (self.biases.mean, 1.0, 0.0)  # the target network learnt ratings less their mean
+        held_out, rows = (each[each < reviews.complete] for each in (self.validation_rows, self.known.rows))
+        if "estimate" in self.kind.answers and self.words and len(rows) and len(held_out):
+            fitted.phrases, held_out = fit_phrases(reviews, rows), held_out[:BLEND_ROWS]
+            texts = reviews.texts.take(held_out)
+            fitted.blend = fit_blend(fitted.reader("estimate"), texts, reviews.rating[held_out])
+        fitted.calibrate()
+        return fitted
+
+    def calibrate(self, outputs: np.ndarray | None = None) -> np.ndarray:
+        """Weigh the terms on the validation split, and predict it. `outputs` are the network's there."""
+        users, items = self.known.pairs(rows := self.validation_rows)
+        outputs = self.network.outputs(users, items).numpy() if outputs is None else outputs
+        if self.settings.model.biases:
+            terms = {"network": np.where(self._unread(users, items), np.nan, outputs)}
+            terms |= {name: term.predict(users, items) for name, term in self.terms.items()}
+            ratings, biases = self.known.reviews.rating[rows], self.biases.predict(users, items)
+            self.weights = self.weights | stack(terms, biases, ratings, self.corpus.scale)
+            vars(self).pop("base", None)
+        return self.combine(users, items, outputs).clip(*self.corpus.scale)
+
+    def predict(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
+        """`users` and `items` are int32, with -1 for the unknown.
+
+        The review and the rating of the row `own` are left out. Unless given, that is the pair's own.
+        """
+        own = self.known.index.own_review(users, items) if own is None else own
+        outputs = self.network.outputs(users, items, own).numpy() if self.weights["network"].weight else None
+        return self.combine(users, items, outputs, own).clip(*self.corpus.scale)
+
+    def predict_split(self, split: Split) -> np.ndarray:
+        """For each of its rows that has a rating, without leaving anything out."""
+        rows = self.known.reviews.rated(self.known.reviews.rows(split))
+        return self.predict(*self.known.pairs(rows), own=np.full(len(rows), -1))
+
+    def combine(
+        self, users: np.ndarray | int, items: np.ndarray, outputs: np.ndarray | None, own: Any = None
+    ) -> np.ndarray:
+        """The unclipped prediction, given the network's `outputs`."""
+        total = self.base.predict(users, items, own) if self.base else np.zeros(len(items))
+        if outputs is None:
+            return total
+        return total + np.where(self._unread(users, items), 0, self.weights["network"].of(outputs))
+
+    def extended(self, new: NewReviews) -> "Predictor":
+        """What the same weights would make of a corpus that also held these reviews.
+
+        One with no rating counts in the biases with the rating that its words suggest.
+        """
+        ratings = new.rating.copy()
+        unrated = np.flatnonzero(np.isnan(ratings) & new.tokens.understood())
+        if self.settings.model.biases and "estimate" in self.kind.answers and len(unrated):
+            ratings[unrated] = self.reader("estimate").estimate(new.tokens.take(unrated))
+        known, outputs = Extended(self.known, new, ratings), self.word_outputs
+        if self.words and outputs is not None:
+            outputs = np.concatenate([outputs, self.words.read(new.tokens)], axis=1)
+        encoded = {side: Encoded(each.codes, known.changed[side]) for side, each in self.encoded.items()}
+        return replace(self, known=known, word_outputs=outputs, encoded=encoded)
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.known.corpus
+
+    @property
+    def kind(self) -> type[Model]:
+        return find_model(self.settings.model.name)
+
+    @property
+    def reads_text(self) -> bool:
+        return bool(self.kind.reads - {"ids"})
+
+    @property
+    def personal(self) -> bool:
+        """Whether two users may have the items in different orders."""
+        return bool(self.weights["network"].weight)
+
+    @cached_property
+    def deviation(self) -> float:
+        """The standard deviation of the training ratings."""
+        reviews = reviews_for(self.corpus, self.settings)
+        return float(reviews.rating.std(where=(reviews.split == Split.TRAIN) & ~np.isnan(reviews.rating)))
+
+    @cached_property
+    def rating_counts(self) -> np.ndarray:
+        """Each item's, and last the unknown item's."""
+        reviews = self.known.reviews
+        return np.bincount(reviews.item[reviews.rated(self.known.rows)], minlength=reviews.items + 1)
+
+    @cached_property
+    def validation_rows(self) -> np.ndarray:
+        return self.known.reviews.rated(self.known.reviews.rows(Split.VALIDATION))
+
+    @cached_property
+    def biases(self) -> Biases:
+        return Biases(self.known.reviews, self.known.reviews.rated(self.known.rows), self.shrinkage)
+
+    @cached_property
+    def terms(self) -> dict[str, Effects]:
+        """The closed-form terms that are added to the biases, by the names of their weights."""
+        if self.words is None or self.word_outputs is None:
+            return {}
+        return {"word_layer": self.words.effects(self.word_outputs, self.biases)}
+
+    @cached_property
+    def base(self) -> Effects | None:
+        """All of the prediction but the network's term."""
+        if not self.settings.model.biases:
+            return None
+        base = self.biases.effects()
+        for name, weight in self.weights.items():
+            if name != "network" and weight.weight:
+                base = base.plus(self.terms[name], *weight)
+        return base
+
+    @cached_property
+    def network(self) -> Network:
+        histories = self.known.histories if self.reads_text else None
+        return Network(self.load_model(), histories, self.settings.seed, self.encoded)
+
+    def reader(self, answer: str) -> ReviewReader:
+        """The target network, if the model has one that can give this `answer`."""
+        if answer not in self.kind.answers:
+            raise UserError(
+                f"{self.settings.model.name} has no target network, so it cannot {answer}; "
+                "train transnet or transnet-ext"
+            )
+        return ReviewReader(self.load_model(), self.phrases, self.blend, self.corpus.scale)
+
+    def review_codes(self, rows: np.ndarray) -> np.ndarray:
+        """The target network's encodings of these reviews, as `ReviewReader.codes` gives them."""
+        stored = self._review_codes
+        codes = stored.take(rows, axis=0, mode="clip")
+        if (new := rows >= len(stored)).any():
+            codes[new] = self._new_codes[rows[new] - len(stored)]
+        return codes
+
+    @cached_property
+    def _review_codes(self) -> np.ndarray:
+        assert self.files
+        return self.files.array("arrays/review_codes.npy")
+
+    @cached_property
+    def _new_codes(self) -> np.ndarray:
+        assert isinstance(self.known, Extended)
+        return self.reader("explain").codes(self.known.new.tokens)
+
+    def _unread(self, users: np.ndarray | int, items: np.ndarray) -> np.ndarray | bool:
+        """The network would take an owner who has no text for one with no rating either, so it has no say."""
+        textless = self.known.textless if self.settings.model.biases and self.reads_text else None
+        return textless["user"][users] | textless["item"][items] if textless else False
+
+    def save(self, url: str, weights: str | None = None) -> None:
+        """With the network's `weights` file, all that prediction needs. Without, the closed-form terms."""
+        storage.remove(f"{url}/model.json")
+        writer, layers = Writer(url), {name: layer for name in LAYERS if (layer := getattr(self, name))}
+        arrays = {f"{name}_{k}": v for name, layer in layers.items() for k, v in layer._asdict().items()}
+        if self.word_outputs is not None:
+            arrays["said"] = self.word_outputs
+        whole = replace(self, known=Known.of(self.corpus, self.settings, *Split)) if weights else None
+        if whole and weights:
+            writer.bytes("weights.safetensors", storage.read_bytes(weights))
+            self.corpus.copy_for_prediction(writer, "corpus")
+            arrays |= whole._derived()
+        for name, values in arrays.items():
+            writer.array(f"arrays/{name}.npy", values)
+        record = {
+            "format": MODEL_FORMAT,
+            "settings": to_record(self.settings),
+            "shrinkage": self.shrinkage,
+            "layers": list(layers),
+            "weights": self.weights,
+            "blend": self.blend,
+            "base_mean": whole and whole.base and whole.base.mean,
+        }
+        writer.seal("model.json", record)
+
+    def _derived(self) -> dict[str, np.ndarray]:
+        reviews, explains = self.known.reviews, "explain" in self.kind.answers
+        arrays = {f"base_{name}": getattr(self.base, name) for name in Effects._fields[1:] if self.base}
+        counts = (
+            {"user": reviews.users, "item": reviews.items}
+            if self.weights["network"].weight or explains
+            else {}
+        )
+        with Progress("encoding", sum(counts.values()) + explains * len(reviews.texts), "texts") as progress:
+            for side in SIDES:
+                if side in counts:
+                    arrays[f"{side}_codes"] = self.network.encode_all(side, counts[side])
+                    progress.advance(counts[side])
+            if explains:
+                arrays["review_codes"] = self.reader("explain").codes(reviews.texts, progress.advance)
+        return arrays
+
+    @classmethod
+    def load(cls, run: str, view: View = "all", allow_model: str | None = None) -> "Predictor":
+        """A finished run's. It goes on giving that run's answers, whatever is later put in its place."""
+        if view not in ("all", "train"):
+            raise UserError(f"the view must be all or train, not {view!r}")
+        files, record = RunFolder(run).model()
+        require_allowed(from_record(record["settings"]).model.name, allow_model)
+        files.pin()
+        corpus = Corpus(f"{files.url}/corpus", files)
+        loaded = cls._read(files, record, corpus, *(Split if view == "all" else [Split.TRAIN]))
+        loaded.load_model = _builder(
+            loaded.settings, corpus, lambda: safetensors.torch.load(files.bytes("weights.safetensors"))
+        )
+        if view == "all" and record["base_mean"] is not None:
+            parts = (files.array(f"arrays/base_{name}.npy") for name in Effects._fields[1:])
+            loaded.base = Effects(record["base_mean"], *parts)
+        if view == "all" and (loaded.weights["network"].weight or "explain" in loaded.kind.answers):
+            loaded.encoded = {
+                side: Encoded(cache(partial(files.array, f"arrays/{side}_codes.npy"))) for side in SIDES
+            }
+        return loaded
+
+    @classmethod
+    def load_terms(cls, url: str, corpus: Corpus) -> "Predictor":
+        """As `fit` returned it, from what `save` stored without a network."""
+        files = Reader.of(url, "model.json", "the model", MODEL_FORMAT)
+        return cls._read(files, files.json("model.json"), corpus, Split.TRAIN)
+
+    @classmethod
+    def _read(cls, files: Reader, record: dict[str, Any], corpus: Corpus, *splits: Split) -> "Predictor":
+        settings = from_record(record["settings"])
+        layers = {
+            name: LAYERS[name](*(files.array(f"arrays/{name}_{part}.npy") for part in LAYERS[name]._fields))
+            for name in record["layers"]
+        }
+        return cls(
+            settings,
+            Known.of(corpus, settings, *splits),
+            Shrinkage(*record["shrinkage"]),
+            _builder(settings, corpus),
+            {name: Weight(*weight) for name, weight in record["weights"].items()},
+            word_outputs=files.array("arrays/said.npy") if "words" in layers else None,
+            blend=tuple(record["blend"]),
+            files=files,
+            **layers,
+        )
+
+
+def _builder(
+    settings: Settings, corpus: Corpus, weights: Callable[[], dict[str, Tensor]] | None = None
+) -> Callable[[], Model]:
+    @cache
+    def build() -> Model:
+        pool = Pool(torch.from_numpy(corpus.vectors), exact=True)
+        model = build_model(settings, pool, reviews_for(corpus, settings))
+        if weights:
+            model.load_state_dict(weights(), assign=True)
+        return model.requires_grad_(False)
+
+    return build

@@ -1,0 +1,161 @@
+"""The word layer: a linear network that reads each review whole, and whose outputs are pooled by owner.
+
+A document shows the convolutions only T tokens of a history. This layer hears from every review.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, lsqr
+
+from transnets.corpus.reviews import UNKNOWN, Texts
+from transnets.kernels import bags
+from transnets.kernels.threads import use_threads
+from transnets.predictor.biases import Biases, Effects
+from transnets.progress import Progress
+
+Map = Callable[[np.ndarray], np.ndarray]
+
+# A history is pooled as if it had this many more reviews that say nothing, so a short one counts for less.
+AUTHOR_SHRINKAGE, ITEM_SHRINKAGE = 1.5, 3.0
+# Each weight's prior standard deviation, in units of the ratings' noise. It need not change with the corpus.
+POOLED_PRIORS = np.array([[0.33], [0.8]])  # for the author's output, and the item's; a phrase's is 1
+PASSES = 12
+
+
+def word_rarity(texts: Texts, rows: np.ndarray, words: int) -> np.ndarray:
+    """The square root of each word's inverse document frequency among `rows`."""
+    rarity = np.sqrt(np.log1p(len(rows) / (1 + bags.reviews_with(texts.tokens, texts.offsets, rows, words))))
+    rarity[UNKNOWN] = 0
+    return rarity.astype(np.float32)
+
+
+class Bags:
+    """The matrix whose rows are reviews' word counts, weighted by rarity and scaled to unit length."""
+
+    def __init__(self, texts: Texts, rows: np.ndarray, rarity: np.ndarray) -> None:
+        use_threads()
+        self._reviews, self._rarity = (texts.tokens, texts.offsets, rows), rarity
+        self.scales = bags.inverse_norms(*self._reviews, rarity)
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """[outputs, words] to [outputs, reviews]."""
+        return bags.add_up(*self._reviews, (weights * self._rarity).astype(np.float32)) * self.scales
+
+    def transposed_times(self, values: np.ndarray) -> np.ndarray:
+        """[outputs, reviews] to [outputs, words]."""
+        return bags.hand_out(*self._reviews, values * self.scales, len(self._rarity)) * self._rarity
+
+
+class Pooling:
+    """The shrunken mean of a value over each owner's `worded` reviews. The value is 0 for the others."""
+
+    def __init__(self, owners: np.ndarray, worded: np.ndarray, count: int, shrinkage: float) -> None:
+        self._owners, self._count = owners.astype(np.intp), count + 1
+        self._sizes = np.bincount(self._owners, worded, self._count) + shrinkage
+        self._shares = 1 / (self._sizes[self._owners] - worded)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._owners, values, self._count) / self._sizes
+
+    def left_out(self, values: np.ndarray) -> np.ndarray:
+        """For each review, its owner's mean without it."""
+        return self._shares * self._others(values)
+
+    def left_out_transposed(self, values: np.ndarray) -> np.ndarray:
+        return self._others(self._shares * values)
+
+    def _others(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._owners, values)[self._owners] - values
+
+
+def poolings(biases: Biases) -> tuple[Pooling, Pooling]:
+    """By author and by item, over the reviews that `biases` were fitted to."""
+    reviews, rows = biases.reviews, biases.rows
+    return (
+        Pooling(reviews.user[rows], reviews.worded[rows], reviews.users, AUTHOR_SHRINKAGE),
+        Pooling(reviews.item[rows], reviews.worded[rows], reviews.items, ITEM_SHRINKAGE),
+    )
+
+
+class WordLayer(NamedTuple):
+    """Its two outputs are what a review's words say about its author's other ratings, and its item's."""
+
+    rarity: np.ndarray  # [words]
+    weights: np.ndarray  # [outputs, words]
+    centres: np.ndarray  # [outputs]: their means over the training reviews
+    overlap: np.ndarray  # the pooled outputs' regression on 1, the user's bias and the item's bias
+
+    def read(self, texts: Texts) -> np.ndarray:
+        """float32 [outputs, texts]. A text with no known word says nothing: 0."""
+        counts = Bags(texts, np.arange(len(texts)), self.rarity)
+        return (counts.times(self.weights) - self.centres[:, None]) * (counts.scales > 0)
+
+    def effects(self, outputs: np.ndarray, biases: Biases) -> Effects:
+        """What the words add to `biases`, given the outputs for every review.
+
+        Whatever is linear in the biases is taken out, so that rescaling them cannot pass for reading.
+        """
+        (by_author, by_item), (of_author, of_item) = poolings(biases), outputs[:, biases.rows]
+        constant, per_user, per_item = self.overlap.tolist()
+        user = by_author.means(of_author) - per_user * biases.user
+        item = by_item.means(of_item) - per_item * biases.item
+        left_out = (user[biases.reviews.user] + item[biases.reviews.item] - constant).astype(np.float32)
+        user_bias, item_bias = biases.parts_left_out
+        pooled = by_author.left_out(of_author) + by_item.left_out(of_item)
+        left_out[biases.rows] = pooled - constant - per_user * user_bias - per_item * item_bias
+        return Effects(-constant, user, item, left_out)
+
+
+def fit_words(biases: Biases, words: int) -> WordLayer:
+    """Predict each rating's residual from its author's and its item's other reviews.
+
+    It learns from the reviews that `biases` were fitted to. `words` is the number of distinct tokens.
+    """
+    texts, rows, worded = biases.reviews.texts, biases.rows, biases.reviews.worded[biases.rows]
+    rarity = word_rarity(texts, rows[worded], words)
+    counts, pools = Bags(texts, rows, rarity), poolings(biases)
+    known = np.stack([np.ones(len(rows)), *biases.parts_left_out])
+    inverse = np.linalg.pinv(known @ known.T)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return values @ worded / max(1, worded.sum())
+
+    def centred(values: np.ndarray) -> np.ndarray:
+        return (values - mean(values.astype(np.float64))[:, None]) * worded
+
+    def overlap(values: np.ndarray) -> np.ndarray:
+        return inverse @ (known @ values)
+
+    def beyond_biases(values: np.ndarray) -> np.ndarray:
+        return values - overlap(values) @ known
+
+    def pooled(weights: np.ndarray) -> np.ndarray:
+        of_author, of_item = centred(counts.times(POOLED_PRIORS * weights))
+        return pools[0].left_out(of_author) + pools[1].left_out(of_item)
+
+    def transposed(errors: np.ndarray) -> np.ndarray:
+        errors = beyond_biases(errors)
+        blame = np.stack([pool.left_out_transposed(errors) for pool in pools])
+        return POOLED_PRIORS * counts.transposed_times(centred(blame))
+
+    residuals = beyond_biases(biases.reviews.rating[rows])
+    weights = ridge(
+        "word layer", lambda weights: beyond_biases(pooled(weights)), transposed, residuals, (2, words)
+    )
+    scaled = POOLED_PRIORS * weights
+    return WordLayer(rarity, scaled.astype(np.float32), mean(counts.times(scaled)), overlap(pooled(weights)))
+
+
+def ridge(name: str, forward: Map, backward: Map, targets: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The weights of this `shape` that minimise |forward(weights) − targets|² + |weights|²."""
+    with Progress(name, PASSES, "passes") as progress:
+
+        def one_pass(weights: np.ndarray) -> np.ndarray:
+            progress.advance(1)
+            return forward(weights.reshape(shape))
+
+        size = len(targets), shape[0] * shape[1]
+        matrix = LinearOperator(size, one_pass, lambda errors: backward(errors).ravel(), dtype=np.float64)
+        return lsqr(matrix, targets, damp=1, iter_lim=PASSES)[0].reshape(shape)

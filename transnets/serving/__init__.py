@@ -1,0 +1,1 @@
+"""A finished run as users call it, with their own ids, tables and files."""

@@ -1,0 +1,109 @@
+"""Which of the new reviews a model takes. The corpus's rules hold, and every other row is counted."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transnets.corpus.hashing import hash_wording
+from transnets.corpus.reviews import NO_TIME
+from transnets.corpus.tokens import encode
+from transnets.errors import UserError
+from transnets.predictor.known import Known
+from transnets.predictor.predictor import Predictor
+from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
+from transnets.reading.settings import SourceSettings
+from transnets.reading.sources import list_files
+from transnets.serving.ids import Ids
+
+PAIR = ["user_id", "item_id"]
+NO_PAIRS = REVIEW_SCHEMA.empty_table().select(PAIR)
+
+
+class Intake(NamedTuple):
+    reviews: pa.Table  # in REVIEW_SCHEMA
+    dropped: Counter[str]
+    pairs: pa.Table  # of the dropped rows: those users have still had those items
+
+
+def read_new(predictor: Predictor, reviews: Any, reading: SourceSettings) -> Intake:
+    """The usable rows of a table or a path, on the model's scale."""
+    low, high = predictor.corpus.scale
+    if reading.scale:
+        raise UserError(
+            f"new reviews take no --data.scale: convert their ratings to the model's, {low:g} to {high:g}"
+        )
+    anonymous = [*reading.anonymous, *predictor.settings.data.anonymous]
+    reading = replace(reading, scale=[low, high] if low < high else None, anonymous=anonymous)
+    if isinstance(reviews, str | os.PathLike):
+        files = list_files(os.fspath(reviews))
+        batches = [batch for file in files for batch in read_reviews(file, reading, require_rating=False)]
+    else:
+        batches = list(frame_reviews(reviews, reading, require_rating=False))
+    return Intake(
+        pa.concat_tables([REVIEW_SCHEMA.empty_table(), *(batch.table for batch in batches)]),
+        sum((Counter(batch.dropped) for batch in batches), Counter()),
+        pa.concat_tables([NO_PAIRS, *(batch.misrated.select(PAIR) for batch in batches)]),
+    )
+
+
+def select(known: Known, users: Ids, items: Ids, read: Intake) -> Intake:
+    """One row for each pair, and no copies. It has the latest rating, text and time that the pair has had."""
+    table = merged(read.reviews.sort_by("time"))  # an undated row comes last, as if written now
+    user, item = users.including(table["user_id"]).numbers(table["user_id"]), items.numbers(table["item_id"])
+    replaced = known.index.own_review(user, item)
+
+    lengths = np.diff(encode(table["text"].combine_chunks(), known.corpus.vocabulary).offsets)
+    earlier = _alike(known, user, lengths, replaced)
+    authors = np.append(known.reviews.user[earlier], user).astype(np.uint64)
+    wording = pa.chunked_array([known.texts(earlier), *table["text"].chunks])
+    original = pc.equal(wording, "").to_numpy().copy()
+    original[np.unique(hash_wording(wording, authors), return_index=True)[1]] = True
+    original = original[len(earlier) :]
+
+    rows, again = replaced[original & (replaced >= 0)], table.filter(original & (replaced >= 0))
+    times = known.reviews.time[rows]
+    ratings, times = pa.array(known.ratings(rows), from_pandas=True), pa.array(times, mask=times == NO_TIME)
+    before = pa.table([*again.select(PAIR).columns, ratings, known.texts(rows), times], schema=REVIEW_SCHEMA)
+    dropped = Counter(repeat=len(read.reviews) - len(table), copy=int(np.count_nonzero(~original)))
+    pairs = pa.concat_tables([read.pairs, table.filter(~original).select(PAIR)])
+    return Intake(merged(before, table.filter(original)), read.dropped + dropped, pairs)
+
+
+def merged(*tables: pa.Table) -> pa.Table:
+    """One row for each pair, where its last row stood, with the last value that each column was given."""
+    table = pa.concat_tables(tables)
+    texts = pc.if_else(pc.equal(table["text"], ""), None, table["text"])
+    table = (
+        table.drop_columns("text")
+        .append_column("text", texts)
+        .append_column("place", [np.arange(len(table))])
+    )
+    last = (
+        table.group_by(PAIR, use_threads=False)
+        .aggregate([(name, "last") for name in ("rating", "text", "time", "place")])
+        .sort_by("place_last")
+    )
+    columns = [
+        *last.select(PAIR).columns,
+        last["rating_last"],
+        last["text_last"].fill_null(""),
+        last["time_last"],
+    ]
+    return pa.table(columns, schema=REVIEW_SCHEMA)
+
+
+def _alike(known: Known, users: np.ndarray, lengths: np.ndarray, replaced: np.ndarray) -> np.ndarray:
+    """The known reviews that new ones may be copies of: by the same user, and with as many tokens."""
+    members = (known.worded.members("user", user) for user in np.unique(users).tolist())
+    rows = np.setdiff1d(np.concatenate([np.zeros(0, int), *members]), replaced[lengths > 0])
+    sizes = known.reviews.texts.offsets[rows + 1] - known.reviews.texts.offsets[rows]
+    return rows[np.isin(_joined(known.reviews.user[rows], sizes), _joined(users, lengths))]
+
+
+def _joined(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    return high.astype(np.int64) << 32 | low
