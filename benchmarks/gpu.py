@@ -26,7 +26,7 @@ from transnets.models.model import Batch
 from transnets.models.registry import build_model
 from transnets.training.batches import batches
 from transnets.training.captured import WARM_UP_STEPS
-from transnets.training.team import Team
+from transnets.training.process_group import ProcessGroup
 from transnets.training.update import Update
 
 TABLE_STEPS = 64
@@ -50,7 +50,9 @@ class Bench:
     def fused(self, name: str = "transnet", exact: bool = False, graph: bool = True) -> tuple[float, str]:
         """Uploading the examples and joining their documents are part of the step."""
         settings, pool = override(self._settings, {"model.name": name}), Pool(self._vectors, exact)
-        update = Update(build_model(settings, pool, self._reviews), settings, Team(), self._size, graph)
+        update = Update(
+            build_model(settings, pool, self._reviews), settings, ProcessGroup(), self._size, graph
+        )
         stream, steps = self.batches(), count()
         seconds = self.time(lambda: update(next(stream), next(steps)))
         kernel = type(pool.kernel).__name__ if pool.kernel else "plain torch"

@@ -17,7 +17,7 @@ from transnets.config import Settings, override, resolve
 from transnets.corpus.store import Corpus
 from transnets.kernels.threads import train_with
 from transnets.predictor.predictor import Predictor
-from transnets.training.learner import Learner
+from transnets.training.learner import RatingLearner
 
 ROUNDS = 5  # the contenders take turns, so that a busy spell on the machine hits them alike
 ROUND_SECONDS = 2.0
@@ -30,14 +30,14 @@ def keep_freed_memory() -> None:
     mallopt(mmap_max, 0)
 
 
-def learner_of(corpus: Corpus, model: str = "transnet", precision: str = "fast") -> Learner:
+def learner_of(corpus: Corpus, model: str = "transnet", precision: str = "fast") -> RatingLearner:
     settings = resolve(
         override(Settings(), {"recipe": "paper", "model.name": model, "train.precision": precision})
     )
-    return Learner(Predictor.fit(settings, corpus), torch.device("cpu"))
+    return RatingLearner(Predictor.fit(settings, corpus), torch.device("cpu"))
 
 
-def fused(learner: Learner) -> Callable[[], object]:
+def fused(learner: RatingLearner) -> Callable[[], object]:
     """Its time includes joining the documents."""
     batches, steps = learner.batches(0, 10**9), count()
     return lambda: learner.update(next(batches), next(steps))

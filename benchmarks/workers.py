@@ -14,7 +14,7 @@ from torch import distributed, multiprocessing
 
 from benchmarks.step import fused, learner_of
 from transnets.corpus.store import Corpus
-from transnets.training.team import let_senders_finish
+from transnets.training.process_group import let_senders_finish
 
 ROUNDS, STEPS = 5, 40
 

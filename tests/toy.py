@@ -16,7 +16,7 @@ from transnets.kernels.documents import Documents
 from transnets.predictor.predictor import Predictor
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
-from transnets.training.learner import Learner
+from transnets.training.learner import RatingLearner
 
 CPU = torch.device("cpu")
 
@@ -60,7 +60,7 @@ def settings_with(changes=None):
 
 
 def learner_of(corpus, changes=None):
-    return Learner(Predictor.fit(settings_with(changes), corpus), CPU)
+    return RatingLearner(Predictor.fit(settings_with(changes), corpus), CPU)
 
 
 def started(folder, corpus, changes=None):

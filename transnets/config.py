@@ -101,6 +101,7 @@ class TrainSettings:
         patience: Stop once this many validations, 500 steps and an epoch have gained less than 0.05%.
         max_steps: Run exactly this many steps, whatever max_epochs and patience say.
         validate_every: Steps between validations. Each epoch's end and the last step are validated too.
+            If unset: 1,000, and outside the paper's recipe never so often that it takes a tenth of the run.
         checkpoint_every: Steps between checkpoints. A new best and the last step are saved too.
     """
 
@@ -114,7 +115,7 @@ class TrainSettings:
     max_epochs: int = 100
     patience: int = 5
     max_steps: int | None = None
-    validate_every: int = 1000
+    validate_every: int | None = None
     checkpoint_every: int = 1000
 
     @property
@@ -164,6 +165,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "model.dropout": 0.5,
         "model.id_spread": 1.0,
         "train.loss": "absolute",
+        "train.validate_every": 1000,
     },
 }
 

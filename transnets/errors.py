@@ -21,6 +21,10 @@ class UserError(Exception):
         return "\n".join(map(printable, super().__str__().split("\n")))
 
 
+class Diverged(UserError):
+    """These settings would fail again, however often they were tried."""
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """A full disk, a missing file or a refused access is for the user to mend too."""

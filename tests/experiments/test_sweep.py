@@ -16,7 +16,7 @@ from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
 from transnets.experiments.winner import points, winner
 from transnets.training import stages
-from transnets.training.learner import read_in_process
+from transnets.training.order import read_in_process
 from transnets.training.stopping import Stopped, request_stop, stoppable, withdraw_stop
 
 
@@ -112,8 +112,8 @@ def test_a_stopped_run_can_go_on_as_if_it_never_was(tmp_path, corpus):
         stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
     withdraw_stop(run.url)
     state = stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
-    assert state.best == pytest.approx(
-        stages.learn(started(tmp_path / "plain", corpus, changes), corpus, CPU).best
+    assert state.validations[-1] == pytest.approx(
+        stages.learn(started(tmp_path / "plain", corpus, changes), corpus, CPU).validations[-1]
     )
 
 

@@ -6,11 +6,12 @@ from benchmarks.gpu_data import example_tables, generated_reviews, generated_vec
 from transnets.config import Settings, override, resolve
 from transnets.corpus.histories import Histories, Index
 from transnets.corpus.reviews import Split
+from transnets.kernels.checks import FALLBACKS
 from transnets.kernels.pool import Pool
 from transnets.models.registry import build_model
 from transnets.training.batches import batches
 from transnets.training.captured import WARM_UP_STEPS
-from transnets.training.team import Team
+from transnets.training.process_group import ProcessGroup
 from transnets.training.update import Update
 
 BATCH, STEPS = 6, WARM_UP_STEPS + 5
@@ -18,17 +19,21 @@ REVIEWS = generated_reviews(200, words=50, mean_tokens=6)
 SIZES = {"model.filters": 5, "model.latent": 4, "model.factors": 2, "model.document_tokens": 20}
 
 
-def make_update(device, name="transnet-ext", graph=True, team=None):
+def fallbacks(recwarn):
+    return [text for each in recwarn if (text := str(each.message)).startswith(tuple(FALLBACKS.values()))]
+
+
+def make_update(device, name="transnet-ext", graph=True, group=None):
     settings = resolve(override(Settings(recipe="paper"), SIZES | {"model.name": name}))
     pool = Pool(generated_vectors(50, 8).to(device), exact=True)
     if device.type == "cpu":
         pool.kernel = None  # a tape sees torch's operations only
-    return Update(build_model(settings, pool, REVIEWS), settings, team or Team(), BATCH, graph)
+    return Update(build_model(settings, pool, REVIEWS), settings, group or ProcessGroup(), BATCH, graph)
 
 
-def make_batches(device, steps=STEPS, team=None):
+def make_batches(device, steps=STEPS, group=None):
     histories = Histories(Index(REVIEWS, REVIEWS.rows(Split.TRAIN)), SIZES["model.document_tokens"], device)
-    share = (team or Team()).share(BATCH)
+    share = (group or ProcessGroup()).share(BATCH)
     tables = [table[share] for table in example_tables(REVIEWS, BATCH, steps)]
     return list(batches(tables, len(tables[0]), histories.device, histories, None))
 

@@ -2,7 +2,16 @@ import pytest
 import torch
 
 from benchmarks.gpu_data import example_tables
-from tests.gpu.small import BATCH, REVIEWS, STEPS, assert_same_state, make_batches, make_update, train
+from tests.gpu.small import (
+    BATCH,
+    REVIEWS,
+    STEPS,
+    assert_same_state,
+    fallbacks,
+    make_batches,
+    make_update,
+    train,
+)
 from transnets.corpus.histories import Histories, Index
 from transnets.corpus.reviews import Split
 from transnets.predictor.network import Network
@@ -19,30 +28,30 @@ def assert_trains_as_without_a_graph(update, device, name="transnet-ext"):
 
 
 @pytest.mark.parametrize("name", ["transnet", "transnet-ext"])
-def test_replayed_steps_equal_ordinary_ones(graph_device, capsys, name):
+def test_replayed_steps_equal_ordinary_ones(graph_device, recwarn, name):
     update, calls = make_update(graph_device, name), []
     update.model.register_forward_hook(lambda *arguments: calls.append(None))
     assert_trains_as_without_a_graph(update, graph_device, name)
     assert len(calls) == WARM_UP_STEPS + 2  # one to record, and one to compare with
-    assert capsys.readouterr().err == ""
+    assert fallbacks(recwarn) == []
 
 
-def test_a_step_that_waits_for_the_device_goes_on_without_a_graph(graph_device, capsys):
+def test_a_step_that_waits_for_the_device_goes_on_without_a_graph(graph_device, recwarn):
     update, seen = make_update(graph_device), []
     update.model.register_forward_hook(lambda module, inputs, losses: seen.append(losses["source"].item()))
     assert_trains_as_without_a_graph(update, graph_device)
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = fallbacks(recwarn)
     assert line.startswith("Training without a CUDA graph: ")
 
 
-def test_a_graph_that_computes_something_else_is_dropped(graph_device, capsys):
+def test_a_graph_that_computes_something_else_is_dropped(graph_device, recwarn):
     update = make_update(graph_device)
     calls = iter(range(2 * STEPS))
     update.model.transform.register_forward_hook(
         lambda module, inputs, output: output * 1.01 if next(calls) == WARM_UP_STEPS else output
     )
     assert_trains_as_without_a_graph(update, graph_device)
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = fallbacks(recwarn)
     assert line.startswith("Training without a CUDA graph: the transform loss differed")
 
 

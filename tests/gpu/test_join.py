@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from benchmarks.gpu_data import example_tables
-from tests.gpu.small import REVIEWS
+from tests.gpu.small import REVIEWS, fallbacks
 from transnets.corpus import histories as histories_module
 from transnets.corpus.histories import Histories, Index, listed
 from transnets.corpus.reviews import Split
@@ -62,7 +62,7 @@ def on_cpu(monkeypatch):
         return contents(Histories(Index(REVIEWS, ROWS), LIMIT, torch.device("cpu")))
 
 
-def test_batches_are_those_of_the_cpu_and_several_share_a_launch(device, on_cpu, monkeypatch, capsys):
+def test_batches_are_those_of_the_cpu_and_several_share_a_launch(device, on_cpu, monkeypatch, recwarn):
     monkeypatch.setattr(batches_module, "JOINED_TOKENS", 4 * LIMIT)
     launches, sound = [], kernels.gpu_join
 
@@ -75,18 +75,18 @@ def test_batches_are_those_of_the_cpu_and_several_share_a_launch(device, on_cpu,
     launches.clear()
     assert contents(histories) == on_cpu
     assert launches == [4, 4, 4, 2, 2, 2] * 2
-    assert capsys.readouterr().err == ""
+    assert fallbacks(recwarn) == []
 
 
-def test_reviews_that_do_not_fit_stay_on_the_host(device, on_cpu, monkeypatch, capsys):
+def test_reviews_that_do_not_fit_stay_on_the_host(device, on_cpu, monkeypatch, recwarn):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (100, 2**30))
     histories = Histories(Index(REVIEWS, ROWS), LIMIT, device)
     assert histories.home.type == "cpu"
     assert contents(histories) == on_cpu
-    assert capsys.readouterr().err.startswith("Joining documents on the CPU: the reviews take")
+    assert fallbacks(recwarn)[0].startswith("Joining documents on the CPU: the reviews take")
 
 
-def test_a_faulty_join_gives_way_to_the_cpu(device, on_cpu, monkeypatch, capsys):
+def test_a_faulty_join_gives_way_to_the_cpu(device, on_cpu, monkeypatch, recwarn):
     sound = kernels.gpu_join
 
     def leaky(shelf, owners, without, keys, limit):
@@ -94,5 +94,5 @@ def test_a_faulty_join_gives_way_to_the_cpu(device, on_cpu, monkeypatch, capsys)
 
     monkeypatch.setattr(kernels, "gpu_join", leaky)
     assert contents(Histories(Index(REVIEWS, ROWS), LIMIT, device)) == on_cpu
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = fallbacks(recwarn)
     assert line == "Joining documents on the CPU: the GPU joined other user documents than the CPU"

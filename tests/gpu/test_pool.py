@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from benchmarks.gpu_data import generated_vectors
+from tests.gpu.small import fallbacks
 from transnets.kernels import plain
 from transnets.kernels.documents import Documents
 from transnets.kernels.plain import plain_pool
@@ -75,7 +76,7 @@ def test_full_sizes(gpu, m, t, d, limit, count, exact):
 
 
 @pytest.mark.parametrize(("exact", "tolerance"), [(False, 1e-3), (True, 2e-6)])
-def test_a_pool_takes_the_kernel_and_trains_through_it(device, capsys, exact, tolerance):
+def test_a_pool_takes_the_kernel_and_trains_through_it(device, recwarn, exact, tolerance):
     vectors, documents = generated_vectors(300, 64), make_documents([0, 2, 90], 90, 300)
     weight = (0.1 * torch.randn(7, 3, 64)).to(device).requires_grad_()
     pool = Pool(vectors.to(device), exact)
@@ -83,7 +84,7 @@ def test_a_pool_takes_the_kernel_and_trains_through_it(device, capsys, exact, to
     scores.sum().backward()
 
     assert isinstance(pool.kernel, GpuKernel)
-    assert capsys.readouterr().err == ""
+    assert fallbacks(recwarn) == []
     expected = plain_pool(documents, vectors, weight.detach().cpu())
     torch.testing.assert_close(scores.cpu(), expected, rtol=0, atol=tolerance)
     # A score is linear in its filter, so the gradient of the sum leads back to it.
@@ -103,7 +104,7 @@ def refuse(*arguments):
         ("backward", lambda gradient: gradient * torch.nan, "its gradient differed"),
     ],
 )
-def test_a_faulty_kernel_gives_way_to_plain_torch(device, monkeypatch, capsys, method, spoil, reason):
+def test_a_faulty_kernel_gives_way_to_plain_torch(device, monkeypatch, recwarn, method, spoil, reason):
     sound = getattr(GpuKernel, method)
     monkeypatch.setattr(GpuKernel, method, lambda *arguments: spoil(sound(*arguments)))
     vectors, weight = generated_vectors(30, 8).to(device), torch.randn(2, 2, 8).to(device)
@@ -111,7 +112,7 @@ def test_a_faulty_kernel_gives_way_to_plain_torch(device, monkeypatch, capsys, m
 
     for _ in range(2):
         assert torch.equal(pool(documents, weight), plain_pool(documents, vectors, weight))
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = fallbacks(recwarn)
     assert line.startswith(f"Encoding text in plain torch, not with the GPU kernel: {reason}")
 
 

@@ -4,8 +4,7 @@ import time
 import pyarrow as pa
 
 from tests.toy import settings_with
-from transnets.training.learner import read_in_process
-from transnets.training.order import training_order
+from transnets.training.order import read_in_process, training_order
 
 
 def test_ray_data_streams_the_planned_examples_and_is_idle_while_training_is_busy(ray_cluster, corpus):

@@ -27,7 +27,7 @@ def test_a_run_in_a_bucket_is_the_run_on_disk_and_holds_no_key(bucket, s3_server
     report = train_here(f"{bucket}/run", remote, settings | {"data.source": source})
     assert report["test"] == train_here(tmp_path / "run", corpus, settings)["test"]
     kept = {f"checkpoint_{step:09d}" for step in (12, report["best_step"])}
-    others = {"model", "report.json", "run.json", "settings.yaml", "status.json", "tensorboard"}
+    others = {"model", "report.json", "run.json", "settings.yaml", "tensorboard"}
     assert set(storage.names(f"{bucket}/run")) == kept | others | {"test_predictions.npy"}
 
     storage.write_bytes(f"{bucket}/pairs.csv", b"user_id,item_id\ndiner-1,restaurant-1\n")
@@ -74,13 +74,13 @@ def test_tensorboard_follows_a_live_run_in_order_through_an_outage_and_a_resume(
     options = ["--load_fast=false", "--reload_interval=1", "--host=127.0.0.1", f"--port={port}"]
     command = [sys.executable, "-c", program, f"--logdir={bucket}/runs", *options]
     with Command(*command, FSSPEC_S3='{"use_listings_cache": false}'):
-        with closing(Logbook(f"{bucket}/runs/first", 0, {})) as logbook:
+        with closing(Logbook(f"{bucket}/runs/first", 0, ["validation/mse"])) as logbook:
             logbook.log(1, {"loss/source": 9})
             wait_for(lambda: shown() == [(1, 9)], seconds=90)
             with s3_server.paused():  # if logging waited for the bucket, this block would never end
                 for step in (2, 3):
                     logbook.log(step, {"loss/source": 8})
             wait_for(lambda: shown() == [(1, 9), (2, 8), (3, 8)], seconds=90)
-        with closing(Logbook(f"{bucket}/runs/first", 1, {})) as resumed:
+        with closing(Logbook(f"{bucket}/runs/first", 1, ["validation/mse"])) as resumed:
             resumed.log(2, {"loss/source": 7})
             wait_for(lambda: shown() == [(1, 9), (2, 7)], seconds=90)

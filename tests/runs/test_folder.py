@@ -49,7 +49,7 @@ def test_a_live_job_keeps_its_folder(refusal, anywhere, corpus):
 
 
 def test_a_run_does_not_share_its_folder_with_its_corpus(refusal, tmp_path):
-    assert "two folders" in refusal(
+    assert "a folder of its own" in refusal(
         "train", "--run.dir", tmp_path, "--data.corpus", f"{tmp_path}/", "--data.source", "a.csv"
     )
 

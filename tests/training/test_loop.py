@@ -4,9 +4,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.toy import CPU, started, train_here
+from tests.toy import CPU, settings_with, started, train_here
 from transnets import storage
 from transnets.errors import UserError
+from transnets.runs.folder import RunFolder
 from transnets.training import stages
 from transnets.training.checkpoints import Checkpoints
 from transnets.training.update import Update
@@ -60,7 +61,7 @@ def test_validation_checkpoints_and_curves_come_when_they_should(corpus, tmp_pat
 
 
 def test_training_stops_early_unless_the_steps_are_given(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("transnets.training.loop.GRACE_STEPS", 0)
+    monkeypatch.setattr("transnets.training.schedule.GRACE_STEPS", 0)
     changes = QUICK | {"train.validate_every": 2, "train.patience": 2, "model.name": "transnet-ext"}
     early = train_here(tmp_path / "early", corpus, changes)
     assert early["best_step"] <= early["steps"] < 200  # of the 3,200 that its epochs allow
@@ -90,10 +91,10 @@ def test_a_resumed_run_is_the_unbroken_run(corpus, tmp_path, monkeypatch, change
 
 def test_a_partial_checkpoint_is_never_read(corpus, tmp_path, monkeypatch):
     run = started(tmp_path, corpus, QUICK | {"train.max_steps": 12, "train.checkpoint_every": 5})
-    write = storage.write_json
+    write = storage.write_bytes
     with monkeypatch.context() as patch:
         patch.setattr(
-            storage, "write_json", lambda url, value: (kill if "010/" in url else write)(url, value)
+            storage, "write_bytes", lambda url, value: (kill if "010/state" in url else write)(url, value)
         )
         with pytest.raises(Killed):
             stages.learn(run, corpus, CPU)
@@ -112,6 +113,25 @@ def test_a_loss_that_is_not_finite_names_its_step_and_spares_the_checkpoint(
     checkpoints = Checkpoints(str(tmp_path))
     assert checkpoints.latest().step == 10
     assert all(tensor.isfinite().all() for tensor in checkpoints.load(10, "weights").values())
+
+
+@pytest.mark.parametrize("limit", [{"train.max_epochs": 2}, {"train.max_steps": 66}])
+def test_a_finished_run_goes_on_when_its_limit_is_raised(corpus, tmp_path, limit):
+    short = QUICK | {"train.max_epochs": 1}
+    assert train_here(tmp_path / "raised", corpus, short)["steps"] == 33
+    run = RunFolder(str(tmp_path / "raised"))
+    with pytest.raises(UserError, match="max_steps None, not 20"):
+        run.check(settings_with(short | {"train.max_steps": 20}))
+    run.check(settings_with(short | limit))
+    assert (run.extends(settings_with(short)), run.extends(settings_with(short | limit))) == (False, True)
+
+    raised, straight = (train_here(tmp_path / name, corpus, short | limit) for name in ("raised", "straight"))
+    assert (raised["steps"], raised["resumed_from_step"], raised["test"]) == (66, 33, straight["test"])
+    last = (Checkpoints(str(tmp_path / name)).load(66, "weights") for name in ("raised", "straight"))
+    torch.testing.assert_close(*last, atol=0, rtol=0)
+    assert (raised["device"], raised["workers"], raised["fast_paths"]) == ("cpu", 1, ["cpu_kernel"])
+    with pytest.raises(UserError, match="holds a run with --train"):
+        run.check(settings_with(short))
 
 
 def test_the_seed_decides_the_model(corpus, tmp_path):

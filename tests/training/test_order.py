@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from tests.toy import learner_of
 from transnets.corpus.store import Shard
 from transnets.training import order as orders
-from transnets.training.learner import read_in_process
-from transnets.training.order import Order
-from transnets.training.team import Team
+from transnets.training.order import Order, read_in_process
+from transnets.training.process_group import ProcessGroup
 
 
 def write_shards(folder, sizes):
@@ -22,9 +21,9 @@ def write_shards(folder, sizes):
     return tuple(Shard(f"{folder}/{index}", size) for index, size in enumerate(sizes))
 
 
-def steps(order, start, stop, team):
+def steps(order, start, stop, group):
     """[steps, this worker's examples, (row, key)]"""
-    table = pa.concat_tables(read_in_process(order, start, stop, team.share(order.batch_size)))
+    table = pa.concat_tables(read_in_process(order, start, stop, group.share(order.batch_size)))
     return np.stack([table["row"], table["key"]], axis=1).reshape(stop - start, -1, 2)
 
 
@@ -41,8 +40,8 @@ def test_every_row_comes_each_epoch_whatever_the_workers_and_the_start(sizes, ba
         order = Order(write_shards(folder, sizes), batch, seed=0)
         stop = 2 * order.epoch_steps
         start = int(resume * stop)
-        alone = steps(order, 0, stop, Team())
-        shared = [steps(order, start, stop, Team(rank, workers)) for rank in range(workers)]
+        alone = steps(order, 0, stop, ProcessGroup())
+        shared = [steps(order, start, stop, ProcessGroup(rank, workers)) for rank in range(workers)]
     np.testing.assert_array_equal(np.concatenate(shared, axis=1), alone[start:])
     first, second = alone[:, :, 0].reshape(2, -1)
     assert set(first) == set(second) == set(range(sum(sizes)))

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import distributed, multiprocessing
 
 from tests import toy
-from tests.teams import leave_team
+from tests.process_groups import leave_group
 from transnets.corpus.store import Corpus
 from transnets.kernels.plain import plain_pool
 from transnets.kernels.threads import train_with
@@ -97,7 +97,7 @@ def worker(rank, size, url, folder):
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=size)
     save_file(first_step(url), f"{folder}/{rank}")
-    leave_team()
+    leave_group()
 
 
 @pytest.mark.parametrize("size", [2, 3])

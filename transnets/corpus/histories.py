@@ -80,7 +80,7 @@ class Histories:
         on_host = self._shelve(torch.device("cpu"))
         self.home, self._shelves = torch.device("cpu"), on_host
         self._join: Join = join
-        if runs_triton(device) and not passes(self._move_in, "Joining documents on the CPU", agree):
+        if runs_triton(device) and not passes(self._move_in, "gpu_join", agree):
             self.home, self._shelves, self._join = torch.device("cpu"), on_host, join
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:

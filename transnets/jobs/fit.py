@@ -24,8 +24,8 @@ from transnets.lease import leased
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.learner import Stream
-from transnets.training.stages import learn
+from transnets.training.order import Stream
+from transnets.training.stages import learn, trained
 from transnets.training.stopping import stoppable
 
 READERS = {"cpu": 1, "cuda": 4}  # Ray Data tasks at once, for each worker
@@ -43,8 +43,16 @@ def work(job: dict[str, Any]) -> None:
     examples: Stream = partial(stream, readers=READERS[device.type])
     if not job["alone"]:
         examples = stoppable(examples, job["run"])
+    validations = (Checkpoints(job["run"]).latest() or State()).validations
+
+    def report(metrics: dict[str, Any], _: str | None) -> None:
+        if "validation/mse" in metrics:
+            validations.append({"step": metrics["step"], "mse": metrics["validation/mse"]})
+        if not ray.train.get_context().get_world_rank():
+            storage.write_json(f"{job['run']}/status.json", metrics | {"validations": validations})
+
     with explained():
-        learn(RunFolder(job["run"]), Corpus(job["corpus"]), device, examples)
+        learn(RunFolder(job["run"]), Corpus(job["corpus"]), device, examples, report)
 
 
 def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int, alone: bool = True) -> None:
@@ -58,12 +66,13 @@ def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int, a
     if alone:
         say(f"Training on {placement}")
     failures, reached = 0, -1
-    while not ((state := checkpoints.latest()) and state.finished):
-        if state:
+    while not trained(run):
+        if state := checkpoints.latest():
             say(f"Going on from the checkpoint at step {state.step:,}")
         try:
             with user_errors(), keeping_handlers():
                 _trainer(job, placement).fit()
+            break
         except SystemExit:  # Ray Train answers Ctrl-C by exiting
             raise KeyboardInterrupt from None
         except ray.train.TrainingFailedError as error:

@@ -14,13 +14,13 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from transnets.training.order import WINDOW_ROWS, Order
+from transnets.training.order import WINDOW_ROWS, Examples
 
 Windows = list[tuple[int, int]]
 
 
-class Examples(ray.data.Datasource):
-    def __init__(self, order: Order, tasks: list[Windows], lanes: slice) -> None:
+class _Reads(ray.data.Datasource):
+    def __init__(self, order: Examples, tasks: list[Windows], lanes: slice) -> None:
         super().__init__()
         self._order, self._tasks, self._lanes = order, tasks, lanes
 
@@ -34,12 +34,12 @@ class Examples(ray.data.Datasource):
         ]
 
 
-def _read(order: Order, windows: Windows, lanes: slice) -> Iterator[pa.Table]:
+def _read(order: Examples, windows: Windows, lanes: slice) -> Iterator[pa.Table]:
     return (order.read(*window, lanes) for window in windows)
 
 
 def stream(
-    order: Order, start: int, stop: int, lanes: slice, readers: int = 1
+    order: Examples, start: int, stop: int, lanes: slice, readers: int = 1
 ) -> Generator[pa.Table, None, None]:
     """A dataset of `readers` tasks is read while the one before it is trained on.
 
@@ -51,7 +51,7 @@ def stream(
     tasks = iter(lambda: list(islice(windows, in_task)), [])
     with ThreadPoolExecutor(1) as background:
         reading = (
-            background.submit(_fetch, Examples(order, part, lanes), len(part))
+            background.submit(_fetch, _Reads(order, part, lanes), len(part))
             for part in iter(lambda: list(islice(tasks, readers)), [])
         )
         ahead = next(reading, None)
@@ -60,7 +60,7 @@ def stream(
             yield from tables
 
 
-def _fetch(examples: Examples, tasks: int) -> list[pa.Table]:
+def _fetch(examples: _Reads, tasks: int) -> list[pa.Table]:
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     anywhere: dict[str, Any] = {"label_selector": {}}
     # Reading is light, and reserves no CPU: with workers on every core it would otherwise never start.

@@ -25,15 +25,19 @@ def train(settings: Settings, frame: Any = None) -> tuple[RunFolder, dict[str, A
     settings = with_places(resolve(settings))
     run = RunFolder(str(settings.run.dir))
     find_model(settings.model.name)
+
+    def finished() -> dict[str, Any] | None:
+        return None if run.extends(settings) else run.report()
+
     if run.started() and _source_is_gone(settings):
         run.check(settings)
-        if report := run.report():
+        if report := finished():
             return run, report
     job = Job(settings, partial(run.check, settings), frame)
-    if job.prepared and (report := run.report()):
+    if job.prepared and (report := finished()):
         return run, report
     with job.working() as corpus:
-        return run, run.report() or _train(run, job.settings, corpus)
+        return run, finished() or _train(run, job.settings, corpus)
 
 
 def _train(run: RunFolder, settings: Settings, corpus: Corpus) -> dict[str, Any]:
@@ -41,7 +45,7 @@ def _train(run: RunFolder, settings: Settings, corpus: Corpus) -> dict[str, Any]
 
     start(run, settings, corpus)
     order = training_order(settings, corpus)
-    with watching(run.url, order.last_step(settings)):
+    with watching(run.url):
         fit(run, corpus, settings.train, order.batch_size)
     say("Scoring the best model")
     return finish(run, corpus)

@@ -21,7 +21,7 @@ from ray.tune.search import Searcher
 from transnets import storage
 from transnets.config import Settings
 from transnets.corpus.store import Corpus
-from transnets.errors import UserError, explained
+from transnets.errors import Diverged, UserError, explained
 from transnets.experiments.hparams import log_end, log_start
 from transnets.experiments.space import TuneSettings
 from transnets.experiments.sweep import Status, Sweep, Trial, curve
@@ -34,7 +34,6 @@ from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
 from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.loop import Diverged
 from transnets.training.stopping import Stopped, request_stop, withdraw_stop
 
 DRIVER_BYTES = 256 << 20  # Tune needs a trial to reserve something, and a core would be one less to train on

@@ -1,6 +1,6 @@
 """A GPU path is taken only after it has matched its reference on the GPU at hand."""
 
-import sys
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -9,6 +9,13 @@ import torch
 Agree = Callable[[bool], bool]
 
 TRITON_DEVICES = ("cuda",)
+FALLBACKS = {
+    "gpu_kernel": "Encoding text in plain torch, not with the GPU kernel",
+    "gpu_join": "Joining documents on the CPU",
+    "cuda_graph": "Training without a CUDA graph",
+}
+
+fast_paths: dict[str, bool] = {}  # whether this process took each one that it has tried
 
 
 def alone(passed: bool) -> bool:
@@ -19,15 +26,17 @@ def runs_triton(device: torch.device) -> bool:
     return device.type in TRITON_DEVICES
 
 
-def passes(check: Callable[[], None], fallback: str, agree: Agree) -> bool:
-    """Whether `check` ran through on every worker. One on which it raised says why, after `fallback`."""
+def passes(check: Callable[[], None], path: str, agree: Agree) -> bool:
+    """Whether `check` of a fast path ran through on every worker. One on which it raised warns of why."""
+    passed = True
     try:
         check()
     except Exception as error:  # Triton, its C compiler and the driver each fail in their own way
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        print(f"{fallback}: {reason}", file=sys.stderr)
-        return agree(False)
-    return agree(True)
+        warnings.warn(f"{FALLBACKS[path]}: {reason}", stacklevel=2)
+        passed = False
+    fast_paths[path] = agree(passed)
+    return fast_paths[path]
 
 
 def require_close(found: torch.Tensor, expected: torch.Tensor, tolerance: float, what: str) -> None:

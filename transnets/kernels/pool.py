@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from transnets.kernels.checks import Agree, alone, passes, require_close, runs_triton
+from transnets.kernels.checks import Agree, alone, fast_paths, passes, require_close, runs_triton
 from transnets.kernels.cpu import CpuKernel
 from transnets.kernels.documents import Documents
 from transnets.kernels.plain import plain_pool
@@ -55,6 +55,8 @@ class Pool:
 
     def check(self, shape: torch.Size, agree: Agree = alone) -> None:
         """On a GPU, take the Triton kernel if it matches `plain_pool` with filters of this shape."""
+        if isinstance(self.kernel, CpuKernel):
+            fast_paths["cpu_kernel"] = True
         if not self._triton or shape in self._checked:
             return
 
@@ -65,7 +67,7 @@ class Pool:
             _compare(self.kernel, self.vectors, shape, self.exact)
 
         self._checked.add(shape)
-        if not passes(try_kernel, "Encoding text in plain torch, not with the GPU kernel", agree):
+        if not passes(try_kernel, "gpu_kernel", agree):
             self.kernel, self._triton = None, False
 
 

@@ -45,4 +45,5 @@ def _after_fork() -> None:
         _lost_in_fork = numba.threading_layer() == "omp"
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=_after_fork)

@@ -25,7 +25,9 @@ from transnets.stored import Damaged, Reader, parsing
 FORMAT = MODEL_FORMAT = 2
 
 # These say where and how fast a run goes, not what it learns. The corpus is compared by its content.
-MAY_CHANGE = ("run.dir", "data.corpus", "train.workers", "train.device", "train.checkpoint_every")
+INTERVALS = ("train.validate_every", "train.checkpoint_every")
+MAY_CHANGE = ("run.dir", "data.corpus", "train.workers", "train.device", *INTERVALS)
+LIMITS = ("train.max_epochs", "train.max_steps")  # a run goes on if one is raised
 FILES = tuple(f"data.{name}" for name in BESIDE)
 
 
@@ -75,11 +77,34 @@ class RunFolder:
         for flat in (old, new):
             flat["data.source"] = storage.identity(flat["data.source"] or "")
         both_have_sources = old["data.source"] and new["data.source"]
-        for name in [name for name in new if name not in (*MAY_CHANGE, *FILES, *later)]:
+        for name in [
+            name for name in new if name not in (*MAY_CHANGE, *FILES, *later, *self._raised(old, new))
+        ]:
             if old[name] != new[name] and (both_have_sources or not name.startswith("data.")):
                 raise UserError(
                     f"{self.url} holds a run with --{name} {old[name]}, not {new[name]}; give a new --run.dir"
                 )
+
+    def _raised(self, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+        """The limits that are higher now. A run that had none on its steps may be given more than it made."""
+        if new["train.max_steps"] and not old["train.max_steps"] and (report := self.report()):
+            old = old | {"train.max_steps": report["steps"]}
+        return [name for name in LIMITS if old[name] and new[name] and new[name] > old[name]]
+
+    def extends(self, settings: Settings) -> bool:
+        """Whether these settings ask for more training than the run was given."""
+        return self.started() and bool(self._raised(flatten(self.settings()), flatten(settings)))
+
+    def amend(self, settings: Settings) -> None:
+        """Store the raised limits and the intervals of `settings`. A run with raised limits is unfinished."""
+        record, old, new = self.record(), flatten(self.settings()), flatten(settings)
+        raised = self._raised(old, new)
+        if changes := {name: new[name] for name in (*INTERVALS, *raised) if new[name] != old[name]}:
+            record["settings"]["train"] |= {name.removeprefix("train."): new[name] for name in changes}
+            if raised:
+                storage.remove(f"{self.url}/report.json")
+            storage.write_json(f"{self.url}/run.json", record)
+            write_settings(f"{self.url}/settings.yaml", self.settings())
 
     def started(self) -> bool:
         return storage.exists(f"{self.url}/run.json")

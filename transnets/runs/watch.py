@@ -10,10 +10,9 @@ from transnets.progress import Progress, say
 
 
 @contextmanager
-def watching(run: str, last_step: int) -> Iterator[None]:
-    """`last_step` is the latest at which training can end."""
+def watching(run: str) -> Iterator[None]:
     done = threading.Event()
-    thread = threading.Thread(target=_watch, args=(run, last_step, done), daemon=True)
+    thread = threading.Thread(target=_watch, args=(run, done), daemon=True)
     thread.start()
     try:
         yield
@@ -22,7 +21,7 @@ def watching(run: str, last_step: int) -> Iterator[None]:
         thread.join()
 
 
-def _watch(run: str, last_step: int, done: threading.Event) -> None:
+def _watch(run: str, done: threading.Event) -> None:
     progress, shown, best, ending = None, 0, float("inf"), False
     with ExitStack() as stack:
         while not ending:
@@ -30,7 +29,7 @@ def _watch(run: str, last_step: int, done: threading.Event) -> None:
             with suppress(OSError, UserError):  # there is no status yet, or the store is away
                 status = storage.read_json(f"{run}/status.json")
                 progress = progress or stack.enter_context(
-                    Progress("Training", last_step, "steps", status["step"])
+                    Progress("Training", status["last_step"], "steps", status["step"])
                 )
                 progress.reach(status["step"])
                 news = [validation for validation in status["validations"] if validation["step"] > shown]

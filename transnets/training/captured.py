@@ -17,7 +17,6 @@ from transnets.models.model import Batch
 GRAPH_DEVICES = ("cuda",)
 WARM_UP_STEPS = 11  # DDP times its first ten steps, and waits for the GPU to read the clock in the next
 TOLERANCE = 1e-4  # NCCL may sum in another order within a graph
-FALLBACK = "Training without a CUDA graph"
 
 
 class Step(Protocol):
@@ -62,7 +61,7 @@ class Graph:
     """A recorded step, and the memory that it reads its batch from and writes its losses to."""
 
     def __init__(self, recorder: Recorder, step: Step, batch: Batch) -> None:
-        self._batch = _blank(batch)
+        self._batch = batch
 
         def work() -> None:
             losses = step.run(self._batch)
@@ -106,13 +105,18 @@ class Capture:
         before: dict[str, Tensor] = {}
         after: dict[str, Tensor] = {}
 
-        def record() -> None:
+        inputs: list[Batch] = []
+
+        def allocate() -> None:
             before.update({name: tensor.clone() for name, tensor in state.items()})
             after.update({name: torch.empty_like(tensor) for name, tensor in state.items()})
-            self.graph = Graph(self.recorder, step, batch)
+            inputs.append(_blank(batch))
 
-        # Recording sends nothing, so a worker that fails at it leaves no other waiting.
-        if not passes(record, FALLBACK, self._agree):
+        def record() -> None:
+            self.graph = Graph(self.recorder, step, *inputs)
+
+        # While recording, NCCL may register buffers with the other workers. So all record, or none does.
+        if passes(allocate, "cuda_graph", self._agree) and not passes(record, "cuda_graph", self._agree):
             self.graph = None
             step.connect()  # DDP may have been left halfway through a step
         step.draw(number)
@@ -131,7 +135,7 @@ class Capture:
         _copy(before, state)
         before.clear()
         step.draw(number)
-        if not passes(compare, FALLBACK, self._agree):
+        if not passes(compare, "cuda_graph", self._agree):
             self.graph = None
         _copy(after, state)
         return losses

@@ -1,13 +1,23 @@
 """Checkpoints: `checkpoint_<step>` folders of safetensors and JSON, so that loading one runs no code."""
 
 import re
+import warnings
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
 
 from torch import Tensor
 
 from transnets import storage
+from transnets.config import TrainSettings
+from transnets.stored import Damaged, Reader, Writer
 from transnets.tensors import load_tensors, save_tensors
+from transnets.training.schedule import MSE, Validations
 
+T = TypeVar("T")
+StateDicts = dict[str, dict[str, Tensor]]  # by their files' names, such as "weights" and "optimiser"
+
+FORMAT = 2
 STATE = "state.json"  # written last and removed first: a checkpoint without it is partial, and is never read
 
 
@@ -17,50 +27,89 @@ class State:
 
     step: int = 0
     finished: bool = False
-    validations: list[dict[str, float]] = field(default_factory=list)  # each with its `step` and `mse`
+    limits: list[int | None] | None = None  # on epochs and on steps, under which it has finished or not
+    validations: Validations = field(default_factory=list)
+    best_step: int = 0
     resumed_from_step: int | None = None
     timed_examples: int = 0
     timed_seconds: float = 0.0
+    execution: dict[str, Any] = field(default_factory=dict)  # the latest `device`, `workers` and `fast_paths`
+    warnings: list[str] = field(default_factory=list)
 
-    @property
-    def best(self) -> dict[str, float] | None:
-        return min(self.validations, key=lambda validation: validation["mse"], default=None)
 
-    @property
-    def best_step(self) -> int:
-        return int(self.best["step"]) if self.best else 0
+def limits(settings: TrainSettings) -> list[int | None]:
+    return [settings.max_epochs, settings.max_steps]
 
 
 class Checkpoints:
-    def __init__(self, run: str) -> None:
-        self._run = run
+    """A learner's. A damaged one gives way to an older whole one, and is refused if there is none."""
 
-    def save(self, state: State, weights: dict[str, Tensor], optimiser: dict[str, Tensor]) -> None:
-        """Save this step, then drop every other checkpoint but the best."""
-        for name, tensors in {"weights": weights, "optimiser": optimiser}.items():
-            save_tensors(self.file(state.step, name), tensors)
-        storage.sync(self._folder(state.step))
-        storage.write_json(f"{self._folder(state.step)}/{STATE}", asdict(state))
-        storage.sync(self._folder(state.step))
+    def __init__(self, folder: str) -> None:
+        self._url = folder
+
+    def save(self, state: State, tensors: StateDicts) -> str:
+        """Returns the checkpoint's folder."""
+        writer = Writer(self._folder(state.step))
+        storage.remove(f"{writer.url}/{STATE}")
+        for name, part in tensors.items():
+            writer.checksums[f"{name}.safetensors"] = save_tensors(self.file(state.step, name), part)
+        writer.seal(STATE, {"format": FORMAT} | asdict(state))
+        storage.sync(writer.url)
+        return writer.url
+
+    def prune(self, state: State) -> None:
+        """Drop every checkpoint but this one and the best."""
         for step in set(self._steps()) - {state.step, state.best_step}:
             storage.remove(f"{self._folder(step)}/{STATE}")
             storage.remove(self._folder(step))
 
     def latest(self) -> State | None:
-        for step in reversed(self._steps()):
-            if STATE in storage.names(self._folder(step)):
-                return State(**storage.read_json(f"{self._folder(step)}/{STATE}"))
-        return None
+        return self._newest(self._state)
+
+    def finished(self, settings: TrainSettings) -> State | None:
+        """The last state, if training has ended under the limits in `settings`."""
+        state = self.latest()
+        return state if state and state.finished and state.limits == limits(settings) else None
+
+    def restore(self, names: Collection[str]) -> tuple[State, StateDicts] | None:
+        return self._newest(lambda step: (self._state(step), {name: self.load(step, name) for name in names}))
 
     def load(self, step: int, name: str) -> dict[str, Tensor]:
-        return load_tensors(self.file(step, name))
+        return load_tensors(self.file(step, name), self._open(step).checksum(f"{name}.safetensors"))
 
     def file(self, step: int, name: str) -> str:
         return f"{self._folder(step)}/{name}.safetensors"
 
+    def _newest(self, read: Callable[[int], T]) -> T | None:
+        damage = None
+        for step in reversed(self._steps()):
+            try:
+                if STATE in storage.names(self._folder(step)):
+                    found = read(step)
+                    if damage:
+                        warnings.warn(f"{damage}; using the checkpoint at step {step:,}", stacklevel=1)
+                    return found
+            except Damaged as error:
+                damage = damage or error
+        if damage:
+            raise Damaged(f"{damage}; no older checkpoint is whole, so remove this one to train anew")
+        return None
+
+    def _state(self, step: int) -> State:
+        record = self._open(step).json(STATE)
+        try:
+            if record.pop("format", 1) == 1 and record["validations"]:  # it kept the first of equals
+                record["best_step"] = MSE.best(record["validations"][::-1])["step"]
+            return State(**record)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise Damaged(f"{self._folder(step)}/{STATE} is not the state of a checkpoint") from error
+
+    def _open(self, step: int) -> Reader:
+        return Reader.of(self._folder(step), STATE, "the checkpoint", FORMAT)
+
     def _folder(self, step: int) -> str:
-        return f"{self._run}/checkpoint_{step:09d}"
+        return f"{self._url}/checkpoint_{step:09d}"
 
     def _steps(self) -> list[int]:
-        matches = (re.fullmatch(r"checkpoint_(\d{9})", name) for name in storage.names(self._run))
+        matches = (re.fullmatch(r"checkpoint_(\d{9})", name) for name in storage.names(self._url))
         return [int(match[1]) for match in matches if match]

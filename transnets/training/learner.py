@@ -1,11 +1,10 @@
 """One worker's model, data and optimiser, put together."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from transnets.corpus.histories import Histories
@@ -17,47 +16,58 @@ from transnets.models.model import Batch
 from transnets.models.registry import build_model
 from transnets.predictor.predictor import Predictor
 from transnets.training.batches import batches
-from transnets.training.order import Order, training_order
-from transnets.training.team import Team
+from transnets.training.checkpoints import StateDicts
+from transnets.training.order import Stream, read_in_process, training_order
+from transnets.training.process_group import ProcessGroup
+from transnets.training.schedule import MSE
 from transnets.training.update import Update, agreement
 
-# Reads the given lanes of the steps from a start up to a stop, in tables of whole batches.
-Stream = Callable[[Order, int, int, slice], Iterable[pa.Table]]
 
-
-def read_in_process(order: Order, start: int, stop: int, lanes: slice) -> Iterator[pa.Table]:
-    """A Stream for machines without Ray."""
-    return (order.read(*window, lanes) for window in order.windows(start, stop))
-
-
-class Learner:
+class RatingLearner:
     """Trains the network of `predictor`, whose closed-form terms have been fitted."""
+
+    metric = MSE
 
     def __init__(self, predictor: Predictor, device: torch.device) -> None:
         settings, corpus, known = predictor.settings, predictor.corpus, copy(predictor.known)
-        self.team, self.order, self._device = Team.current(), training_order(settings, corpus), device
+        self.group, self.order, self.device = ProcessGroup.current(), training_order(settings, corpus), device
         pool = Pool(torch.from_numpy(corpus.vectors).to(device), exact=settings.train.precision == "exact")
         self.model = build_model(settings, pool, known.reviews)
-        self.update = Update(self.model, settings, self.team, self.order.batch_size)
+        self.update = Update(self.model, settings, self.group, self.order.batch_size)
         if predictor.reads_text:
             causal = corpus.manifest.settings["split"] == "time"
             known.histories = Histories(
-                known.worded, known.limit, device, agreement(self.team, device), causal
+                known.worded, known.limit, device, agreement(self.group, device), causal
             )
         self.predictor = replace(predictor, known=known, load_model=lambda: self.model)
+        self.idle_steps = settings.model.target_steps
+        # A validation encodes each distinct document once, where an example has two. Then it weighs terms.
+        pairs = known.pairs(predictor.validation_rows)
+        documents = sum(len(np.unique(owners)) for owners in pairs) if predictor.reads_text else 0
+        self.validation_cost = documents / 2 + len(predictor.validation_rows) / 8
 
     def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Batch]:
-        predictor, lanes = self.predictor, self.team.share(self.order.batch_size)
+        predictor, lanes = self.predictor, self.group.share(self.order.batch_size)
         tables, size = stream(self.order, start, stop, lanes), lanes.stop - lanes.start
         # With its own rating inside its biases, an example would have nothing left to teach.
         base = predictor.biases.effects() if predictor.settings.model.biases else None
-        return batches(tables, size, self._device, predictor.network.histories, base, type(self.model))
+        return batches(tables, size, self.device, predictor.network.histories, base, type(self.model))
+
+    def state_dicts(self) -> StateDicts:
+        return {"weights": self.model.state_dict(), "optimiser": self.update.state_dict()}
+
+    def load_state_dicts(self, tensors: StateDicts) -> None:
+        self.model.load_state_dict(tensors["weights"])
+        self.update.load_state_dict(tensors["optimiser"])
+
+    def close(self) -> None:
+        self.update.close()
 
     def validate(self) -> float:
         """The whole predictor's MSE. Each row goes through one worker's network, and all get the result."""
         predictor, rows = self.predictor, self.predictor.validation_rows
-        part = predictor.network.outputs(*predictor.known.pairs(rows[self.team.share(len(rows))]))
-        outputs = self.team.gather(part, len(rows)).cpu().numpy()
+        part = predictor.network.outputs(*predictor.known.pairs(rows[self.group.share(len(rows))]))
+        outputs = self.group.gather(part, len(rows)).cpu().numpy()
         if not np.isfinite(outputs).all():
             return np.nan
         return errors(predictor.calibrate(outputs), predictor.known.ratings(rows))["mse"]

@@ -1,10 +1,9 @@
-"""What a run shows while it trains: TensorBoard's curves, and a status file for the terminal."""
+"""TensorBoard's curves, which can be watched while the run trains, in a bucket too."""
 
 import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
@@ -17,15 +16,15 @@ ROTATE_BYTES = 4 << 20  # a file is uploaded whole each time, so it must not gro
 class Logbook:
     """Writes on this machine, while a thread copies to the run, so that training never waits."""
 
-    def __init__(self, run: str, step: int, baselines: dict[str, float]) -> None:
-        self._run, self._baselines = run, baselines
-        self._status: dict[str, Any] = {}
+    def __init__(self, run: str, step: int, chart: list[str]) -> None:
+        """`chart` names the curves to draw together: the validation metric, and its baselines."""
+        self._run = run
         self._folder = tempfile.TemporaryDirectory(prefix="transnets-events-")
         self._copied: dict[str, int] = {}
         # After a restart, TensorBoard forgets the points past `step`, which are about to be logged again.
         self._writer = SummaryWriter(self._folder.name, purge_step=step + 1, max_queue=10_000)
-        lines = ["validation/mse$", *(f"validation/mse_of_{name}" for name in baselines)]
-        self._writer.add_custom_scalars({"validation": {"MSE against the baselines": ["Multiline", lines]}})
+        lines = [f"{tag}$" for tag in chart]
+        self._writer.add_custom_scalars({"validation": {"against the baselines": ["Multiline", lines]}})
         self._closing = threading.Event()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._keep_publishing, daemon=True)
@@ -35,14 +34,6 @@ class Logbook:
         with self._lock:
             for tag, value in scalars.items():
                 self._writer.add_scalar(tag, value, step)
-
-    def log_validation(self, step: int, mse: float) -> None:
-        self.log(
-            step, {"validation/mse": mse} | {f"validation/mse_of_{k}": v for k, v in self._baselines.items()}
-        )
-
-    def set_status(self, **status: Any) -> None:
-        self._status = status
 
     def close(self) -> None:
         self._closing.set()
@@ -78,5 +69,3 @@ class Logbook:
                     events.seek(done)
                     events.write(content[done:])
             self._copied[file.name] = len(content)
-        if self._status:
-            storage.write_json(f"{self._run}/status.json", self._status)

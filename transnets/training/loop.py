@@ -1,130 +1,193 @@
-"""The training loop: the same for one worker or a hundred, on CPUs or GPUs."""
+"""The training loop: the same for any learner, for one worker or a hundred, on CPUs or GPUs."""
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import closing
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from transnets.config import Settings
-from transnets.errors import UserError
-from transnets.models.model import Batch
-from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.learner import Learner, Stream, read_in_process
+from transnets.config import TrainSettings
+from transnets.errors import Diverged
+from transnets.kernels.checks import fast_paths
+from transnets.training.checkpoints import Checkpoints, State, StateDicts, limits
 from transnets.training.logbook import Logbook
+from transnets.training.order import Examples, Stream, read_in_process
+from transnets.training.process_group import ProcessGroup, let_senders_finish
+from transnets.training.schedule import Metric, Schedule
 
 LOG_STEPS = {"cpu": 20, "cuda": 200}  # reading the losses waits for the device, and for the other workers
-PROGRESS = 5e-4  # a smaller share off the validation MSE is kept as the best, but renews no patience
-GRACE_STEPS = 500  # an epoch of a small corpus is too few steps to judge by
+LOGS_IN_REPORT = 5
+
+# Every worker calls it at the same steps, with its metrics and, on rank 0, a new checkpoint's folder or None.
+# If it returns True, as it then must on all of them, the next step is saved.
+Report = Callable[[dict[str, Any], str | None], bool | None]
 
 
-class Diverged(UserError):
-    """These settings would fail again, however often they were tried."""
+class Learner(Protocol):
+    """One worker's model, examples and optimiser. Every worker makes the same calls, in the same order."""
+
+    metric: Metric
+    device: torch.device
+    idle_steps: int  # the first ones, in which the metric cannot yet improve; they are not part of the epochs
+    validation_cost: float  # about how many examples take as long to train on as one validation takes
+
+    @property
+    def order(self) -> Examples: ...
+
+    def batches(self, start: int, stop: int, stream: Stream) -> Iterator[Any]:
+        """This worker's share of each of these steps."""
+
+    def update(self, batch: Any, step: int) -> dict[str, Tensor]:
+        """Make a step. Returns each loss, summed over this worker's examples."""
+
+    def validate(self) -> float:
+        """The metric, which must be the same on every worker."""
+
+    def baselines(self) -> dict[str, float]:
+        """The metric for simpler predictors, to draw beside it. Only rank 0 asks."""
+
+    def state_dicts(self) -> StateDicts:
+        """All that a step changes. The model's own tensors are under "weights"."""
+
+    def load_state_dicts(self, tensors: StateDicts) -> None: ...
+
+    def close(self) -> None: ...
 
 
-class Loop:
-    """Trains into the folder `run`, going on from its latest checkpoint if it has one."""
+def train(
+    build: Callable[[], Learner],
+    settings: TrainSettings,
+    folder: str,
+    stream: Stream = read_in_process,
+    report: Report | None = None,
+) -> State:
+    """Train a learner into `folder`, going on from the latest checkpoint. A finished one is not built."""
+    if state := Checkpoints(folder).finished(settings):
+        return state
+    let_senders_finish()
+    fast_paths.clear()
+    with warnings.catch_warnings(record=True) as caught, closing(build()) as learner:
+        return _Loop(learner, settings, folder, report, caught).run(stream)
 
-    def __init__(self, learner: Learner, settings: Settings, run: str) -> None:
-        self._learner, self._settings, self._run = learner, settings.train, run
-        self._idle_steps = settings.model.target_steps  # in which the predictor cannot yet improve
-        self._checkpoints = Checkpoints(run)
-        self._last_step = learner.order.last_step(settings)
-        self._log_steps = LOG_STEPS[next(learner.model.parameters()).device.type]
+
+class _Loop:
+    def __init__(
+        self,
+        learner: Learner,
+        settings: TrainSettings,
+        folder: str,
+        report: Report | None,
+        caught: list[warnings.WarningMessage],
+    ) -> None:
+        self._learner, self._folder, self._send, self._caught = learner, folder, report, caught
+        self._group, self._checkpoints = ProcessGroup.current(), Checkpoints(folder)
+        validation_steps = 1 + learner.validation_cost / learner.order.batch_size
+        self._schedule = Schedule(
+            settings, learner.metric, learner.order.epoch_steps, learner.idle_steps, validation_steps
+        )
+        self._tag = f"validation/{learner.metric.name}"
         self._losses: list[dict[str, Tensor]] = []
         self._logbook: Logbook | None = None
+        self._state, tensors = self._checkpoints.restore(learner.state_dicts()) or (State(), None)
+        if tensors:
+            self._state.resumed_from_step = self._state.step
+            learner.load_state_dicts(tensors)
+        self._state.limits = limits(settings)
+        self._state.finished = self._schedule.ends(self._state.step, self._state.validations)
 
-        self.state = self._checkpoints.latest() or State()
-        if self.state.step:
-            self.state.resumed_from_step = self.state.step
-            learner.model.load_state_dict(self._checkpoints.load(self.state.step, "weights"))
-            learner.update.load_state_dict(self._checkpoints.load(self.state.step, "optimiser"))
+    def run(self, stream: Stream) -> State:
+        with ExitStack() as stack:
+            baselines = {} if self._group.rank else self._learner.baselines()
+            self._baselines = {f"{self._tag}_of_{name}": value for name, value in baselines.items()}
+            if not self._group.rank:
+                logbook = Logbook(self._folder, self._state.step, [self._tag, *self._baselines])
+                self._logbook = stack.enter_context(closing(logbook))
+            self._report({"started": True})
+            self._train(self._learner.batches(self._state.step, self._schedule.last_step, stream))
+        return self._state
 
-    def run(self, stream: Stream = read_in_process) -> State:
-        batches = self._learner.batches(self.state.step, self._last_step, stream)
-        if not self._learner.team.leader:
-            return self._train(batches)
-        with closing(Logbook(self._run, self.state.step, self._learner.baselines())) as self._logbook:
-            return self._train(batches)
-
-    def _train(self, batches: Iterator[Batch]) -> State:
-        state, settings = self.state, self._settings
-        self._clock, self._clock_step, self._waited = time.perf_counter(), state.step, 0.0
-        first_step = state.step + 1
+    def _train(self, batches: Iterator[Any]) -> None:
+        state, schedule, log_steps = self._state, self._schedule, LOG_STEPS[self._learner.device.type]
+        first_step, urgent = state.step + 1, False
+        self._restart_clock()
         while not state.finished:
             asked = time.perf_counter()
             batch = next(batches)
             self._waited += time.perf_counter() - asked
             self._losses.append(self._learner.update(batch, state.step))
             state.step += 1
+            if state.step == first_step < schedule.last_step:  # the rate leaves out starting and compiling
+                self._restart_clock()
 
-            state.finished = state.step == self._last_step
-            epoch_ends = state.step % self._learner.order.epoch_steps == 0
-            validating = state.finished or epoch_ends or state.step % settings.validate_every == 0
-            saving = state.step % settings.checkpoint_every == 0
-            if state.step == first_step and not state.finished:  # the rate leaves out starting and compiling
-                self._clock, self._clock_step, self._waited = time.perf_counter(), state.step, 0.0
-            if validating or saving or state.step % self._log_steps == 0:
-                self._log()
-            if validating:
-                self._validate()
-                state.finished = state.finished or self._patience_is_spent()
-            if saving or state.finished or state.step == state.best_step:
-                self._save()
-            if self._logbook:
-                self._logbook.set_status(step=state.step, validations=state.validations)
-        return state
+            validating = schedule.validates(state.step, state.validations)
+            saving = urgent or state.step % schedule.settings.checkpoint_every == 0
+            if validating or saving or state.step % log_steps == 0:
+                metrics = self._measure() | (self._validate() if validating else {})
+                if self._logbook:
+                    self._logbook.log(state.step, metrics)
+                if validating or saving or state.step % (LOGS_IN_REPORT * log_steps) == 0:
+                    urgent = self._report(metrics, saving or state.finished or state.step == state.best_step)
 
-    def _log(self) -> None:
-        """Log the steps since the last call. Every worker sees the same losses, so all stop together."""
-        state, names = self.state, list(self._losses[0])
+    def _restart_clock(self) -> None:
+        self._clock, self._clock_step, self._waited = time.perf_counter(), self._state.step, 0.0
+
+    def _measure(self) -> dict[str, float]:
+        """The losses and the speed since the last call. Every worker sees the same, so all stop together."""
+        state, names, batch_size = self._state, list(self._losses[0]), self._learner.order.batch_size
         losses = torch.stack([loss for step in self._losses for loss in step.values()]).view(-1, len(names))
-        losses = self._learner.team.sum(losses).cpu() / self._learner.order.batch_size
+        losses = self._group.sum(losses).cpu() / batch_size
         self._losses.clear()
         if len(broken := losses.isfinite().all(dim=1).logical_not().nonzero()):
             raise _diverged("the loss", state.step - len(losses) + 1 + int(broken[0]))
-        scalars = {
-            f"loss/{name}": loss for name, loss in zip(names, losses.mean(dim=0).tolist(), strict=True)
-        }
-
-        now, examples = time.perf_counter(), (state.step - self._clock_step) * self._learner.order.batch_size
-        if examples:
-            scalars["speed/examples_per_second"] = examples / (now - self._clock)
-            scalars["speed/data_wait_seconds"] = self._waited
+        means = zip(names, losses.mean(dim=0).tolist(), strict=True)
+        metrics = {f"loss/{name}": loss for name, loss in means}
+        seconds = time.perf_counter() - self._clock
+        if examples := (state.step - self._clock_step) * batch_size:
+            metrics["speed/examples_per_second"] = examples / seconds
+            metrics["speed/data_wait_seconds"] = self._waited
             state.timed_examples += examples
-            state.timed_seconds += now - self._clock
-        self._clock, self._clock_step, self._waited = now, state.step, 0.0
-        if self._logbook:
-            self._logbook.log(state.step, scalars)
+            state.timed_seconds += seconds
+        self._restart_clock()
+        return metrics
 
-    def _validate(self) -> None:
-        mse = self._learner.validate()
-        if not math.isfinite(mse):
-            raise _diverged("the validation MSE", self.state.step)
-        self.state.validations.append({"step": self.state.step, "mse": mse})
-        if self._logbook:
-            self._logbook.log_validation(self.state.step, mse)
+    def _validate(self) -> dict[str, float]:
+        state, metric, value = self._state, self._learner.metric, self._learner.validate()
+        if not math.isfinite(value):
+            raise _diverged(f"the validation {metric.name.upper()}", state.step)
+        state.validations.append({"step": state.step, metric.name: value})
+        best = metric.best(state.validations)
+        if best["step"] == state.step:
+            state.best_step = state.step
+        state.finished = self._schedule.ends(state.step, state.validations)
+        return {self._tag: value, f"validation/best_{metric.name}": best[metric.name]} | self._baselines
 
-    def _patience_is_spent(self) -> bool:
-        since, lowest = 0.0, math.inf  # the last validation that made progress
-        for validation in self.state.validations:
-            if validation["mse"] < lowest * (1 - PROGRESS):
-                since, lowest = validation["step"], validation["mse"]
-        since = max(since, self._idle_steps)
-        failures = sum(validation["step"] > since for validation in self.state.validations)
-        grace = max(GRACE_STEPS, self._learner.order.epoch_steps)
-        waited = failures >= self._settings.patience and self.state.step - since >= grace
-        return waited and self._settings.max_steps is None
-
-    def _save(self) -> None:
-        if not self._learner.team.leader:
-            return
-        weights = self._learner.model.state_dict()
-        if not all(tensor.sum().isfinite() for tensor in weights.values()):
-            raise _diverged("a weight", self.state.step)
-        self._checkpoints.save(self.state, weights, self._learner.update.state_dict())
+    def _report(self, metrics: dict[str, Any], saving: bool = False) -> bool:
+        """The older checkpoint goes only after the report, so that whoever hears of one can still read it."""
+        state, device, checkpoint = self._state, self._learner.device, None
+        told = self._group.gather_objects([str(warning.message) for warning in self._caught])
+        self._caught.clear()
+        news = list(dict.fromkeys(line for lines in told for line in lines if line not in state.warnings))
+        state.warnings += news
+        state.execution = {
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "workers": self._group.size,
+            "fast_paths": sorted(name for name, taken in fast_paths.items() if taken),
+        }
+        if saving and not self._group.rank:
+            tensors = self._learner.state_dicts()
+            if not all(tensor.sum().isfinite() for tensor in tensors["weights"].values()):
+                raise _diverged("a weight", state.step)
+            checkpoint = self._checkpoints.save(state, tensors)
+        metrics = metrics | {"step": state.step, "last_step": self._schedule.last_step}
+        metrics |= {"metric": self._learner.metric.name, "finished": state.finished}
+        urgent = self._send and self._send(metrics | ({"warnings": news} if news else {}), checkpoint)
+        if checkpoint:
+            self._checkpoints.prune(state)
+        return bool(urgent)
 
 
 def _diverged(what: str, step: int) -> Diverged:

@@ -6,8 +6,9 @@ takes the next example of every lane. So a batch mixes several shards, a worker 
 under its own lanes, and the batch is the same however many workers share it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,29 @@ from transnets.corpus.store import Corpus, Shard
 from transnets.models.registry import find_model
 
 WINDOW_ROWS = 256_000  # about 100 MB of tokens
+
+
+class Examples(Protocol):
+    """What a stream needs of an order. It is sent to the tasks that read, so it must be small."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def epoch_steps(self) -> int: ...
+
+    def windows(self, start: int, stop: int) -> Iterator[tuple[int, int]]: ...
+
+    def read(self, start: int, stop: int, lanes: slice) -> pa.Table: ...
+
+
+# Reads the given lanes of the steps from a start up to a stop, in tables of whole batches.
+Stream = Callable[[Examples, int, int, slice], Iterable[pa.Table]]
+
+
+def read_in_process(order: Examples, start: int, stop: int, lanes: slice) -> Iterator[pa.Table]:
+    """A Stream for machines without Ray."""
+    return (order.read(*window, lanes) for window in order.windows(start, stop))
 
 
 @dataclass(frozen=True)
@@ -29,11 +53,6 @@ class Order:
     def epoch_steps(self) -> int:
         """An epoch has every row. Its first rows come again to fill the last batch."""
         return -(-sum(shard.rows for shard in self.shards) // self.batch_size)
-
-    def last_step(self, settings: Settings) -> int:
-        """The steps in which a target network trains alone do not count against the epochs."""
-        train = settings.train
-        return train.max_steps or settings.model.target_steps + train.max_epochs * self.epoch_steps
 
     def windows(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The steps from `start` up to `stop`, as ranges that each lie within one window."""

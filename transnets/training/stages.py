@@ -1,6 +1,6 @@
 """The three stages of a run. Only the middle one runs on every worker, and none needs Ray."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,11 @@ from transnets.predictor.known import Known, reviews_for
 from transnets.predictor.predictor import Predictor
 from transnets.runs.folder import RunFolder
 from transnets.stored import Damaged, Writer
-from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.learner import Learner, Stream, read_in_process
-from transnets.training.loop import Loop
-from transnets.training.order import training_order
-from transnets.training.team import let_senders_finish
+from transnets.training.checkpoints import Checkpoints, State, limits
+from transnets.training.learner import RatingLearner
+from transnets.training.loop import Report, train
+from transnets.training.order import Stream, read_in_process, training_order
+from transnets.training.schedule import MSE, Metric
 
 RANKED_ROWS, RANKED_PAIRS = 1000, 200_000_000  # the most that the report spends on ranking
 FEWEST_ROWS = 2  # in each split; an interval needs two
@@ -35,11 +35,23 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
         require_trainable(corpus, settings)
         confine(run.url, [f"{corpus.url}/manifest.json"])
         run.start(override(settings, {f"data.{k}": v for k, v in corpus.manifest.settings.items()}), corpus)
-    if (state := Checkpoints(run.url).latest()) and state.finished:
+    run.amend(settings)
+    if trained(run):
         return
     predictor = _terms(run, corpus)
     if not (predictor.kind.reads and training_order(settings, corpus).shards):  # so no worker need start
-        Checkpoints(run.url).save(State(finished=True), predictor.load_model().state_dict(), {})
+        state = State(finished=True, limits=limits(settings.train))
+        Checkpoints(run.url).save(state, {"weights": predictor.load_model().state_dict()})
+
+
+def learners(run: RunFolder) -> dict[Metric, Checkpoints]:
+    """The checkpoints of each learner that the run has, by its metric."""
+    return {MSE: Checkpoints(run.url)}
+
+
+def trained(run: RunFolder) -> bool:
+    """Whether the workers have nothing left to do."""
+    return all(checkpoints.finished(run.settings().train) for checkpoints in learners(run).values())
 
 
 def _terms(run: RunFolder, corpus: Corpus) -> Predictor:
@@ -63,14 +75,16 @@ def require_trainable(corpus: Corpus, settings: Settings) -> None:
             )
 
 
-def learn(run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream = read_in_process) -> State:
-    if (state := Checkpoints(run.url).latest()) and state.finished:
-        return state
-    settings = run.settings()
-    let_senders_finish()
-    learner = Learner(_terms(run, corpus), device)
-    with closing(learner.update):
-        return Loop(learner, settings, run.url).run(stream)
+def learn(
+    run: RunFolder,
+    corpus: Corpus,
+    device: torch.device,
+    stream: Stream = read_in_process,
+    report: Report | None = None,
+) -> State:
+    return train(
+        lambda: RatingLearner(_terms(run, corpus), device), run.settings().train, run.url, stream, report
+    )
 
 
 def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
@@ -93,6 +107,8 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "best_step": state.best_step,
         "resumed_from_step": state.resumed_from_step,
         "examples_per_second": state.timed_examples / state.timed_seconds if state.step else 0.0,
+        **({"device": "cpu", "workers": 0, "fast_paths": []} | state.execution),
+        "warnings": state.warnings,
         "trust": {name: weight.weight for name, weight in predictor.weights.items()},
         "shrinkage": predictor.shrinkage._asdict(),
         "validation": assess(predictor, Split.VALIDATION, predictor.predict_split(Split.VALIDATION)),

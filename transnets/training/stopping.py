@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from transnets import storage
 from transnets.errors import UserError
-from transnets.training.learner import Stream
-from transnets.training.order import Order
+from transnets.training.order import Examples, Stream
 
 STEPS = 33  # between chances to stop; a GPU joins the documents of this many steps at once
 INTERVAL = 0.5  # seconds between looks for a request; a bucket is asked four times less often
@@ -30,7 +29,7 @@ def stoppable(stream: Stream, run: str) -> Stream:
     """The same examples, until a request comes. Only the first worker looks, as it writes the checkpoints."""
     interval = INTERVAL * (4 if storage.is_remote(run) else 1)
 
-    def examples(order: Order, start: int, stop: int, lanes: slice) -> Iterator[pa.Table]:
+    def examples(order: Examples, start: int, stop: int, lanes: slice) -> Iterator[pa.Table]:
         rows, due = STEPS * (lanes.stop - lanes.start), 0.0
         for table in stream(order, start, stop, lanes):
             for first in range(0, len(table), rows):

@@ -16,36 +16,36 @@ from transnets.models.layers import IdEmbedding, TextEncoder
 from transnets.models.model import Batch, Model
 from transnets.training.captured import GRAPH_DEVICES, Capture
 from transnets.training.dropout import StepDropout
+from transnets.training.process_group import ProcessGroup
 from transnets.training.rows import RowAdam
-from transnets.training.team import Team
 
 LOSSES = {"absolute": partial(l1_loss, reduction="sum"), "squared": partial(mse_loss, reduction="sum")}
 
 
-def agreement(team: Team, device: torch.device) -> Agree:
+def agreement(group: ProcessGroup, device: torch.device) -> Agree:
     """A check counts as passed if it failed on no worker."""
-    return lambda passed: not team.sum(torch.tensor([int(not passed)], device=device)).item()
+    return lambda passed: not group.sum(torch.tensor([int(not passed)], device=device)).item()
 
 
 class Update:
-    """Trains `model` on batches of `batch_size` examples, of which each worker of `team` brings its share.
+    """Trains `model` on batches of `batch_size` examples, of which each worker of `group` brings its share.
 
     On a GPU the step is replayed from a CUDA graph, unless `graph` is false.
     """
 
     def __init__(
-        self, model: Model, settings: Settings, team: Team, batch_size: int, graph: bool = True
+        self, model: Model, settings: Settings, group: ProcessGroup, batch_size: int, graph: bool = True
     ) -> None:
         assert settings.train.loss is not None
         assert settings.model.dropout is not None
-        self.model, self._team, self._batch_size = model, team, batch_size
+        self.model, self._group, self._batch_size = model, group, batch_size
         self._loss = LOSSES[settings.train.loss]
         device = next(model.parameters()).device
         self._drop = StepDropout(
-            settings.model.dropout, settings.seed, batch_size, team.share(batch_size), device
+            settings.model.dropout, settings.seed, batch_size, group.share(batch_size), device
         )
 
-        agree = agreement(team, device)
+        agree = agreement(group, device)
         for module in model.modules():
             if isinstance(module, TextEncoder):
                 module.pool.check(module.filters.shape, agree)
@@ -79,7 +79,7 @@ class Update:
             self.capture.reset()
 
     def connect(self) -> None:
-        if self._team.size == 1:
+        if self._group.size == 1:
             return
         if self._network is not self.model:
             self._network = self.model
@@ -98,7 +98,7 @@ class Update:
         self._adam.zero_grad()
         losses = self._network(batch, self._loss, self._drop)
         # The losses are sums over the batch, and DDP takes a mean over the workers.
-        (torch.stack(list(losses.values())).sum() * self._team.size).backward()
+        (torch.stack(list(losses.values())).sum() * self._group.size).backward()
         for part in self._frozen:
             part.zero_grad()  # Adam passes over a parameter that has no gradient
         self._adam.step()
@@ -114,9 +114,9 @@ class Update:
             assert adam.embedding.looked_up is not None
             ids, rows = adam.embedding.looked_up
             assert rows.grad is not None
-            gradients = rows.grad / self._team.size  # as DDP divides the others
+            gradients = rows.grad / self._group.size  # as DDP divides the others
             parts.append(torch.cat([ids[:, None], gradients.view(torch.int32)], dim=1))
-        whole = self._team.gather(torch.stack(parts, dim=1), self._batch_size)  # [batch, tables, 1 + n]
+        whole = self._group.gather(torch.stack(parts, dim=1), self._batch_size)  # [batch, tables, 1 + n]
         for adam, message in zip(self._row_adams.values(), whole.unbind(dim=1), strict=True):
             if adam.embedding not in self._frozen:
                 adam.step(message[:, 0].long(), message[:, 1:].view(torch.float32))

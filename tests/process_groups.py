@@ -5,7 +5,7 @@ import os
 from torch import distributed
 
 
-def leave_team():
+def leave_group():
     """End this process. If Python shuts down while gloo's threads still hold tensors, it aborts."""
     distributed.barrier()
     os._exit(0)

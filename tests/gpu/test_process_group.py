@@ -11,14 +11,21 @@ from torch import distributed
 
 from tests.gpu import tape
 from tests.gpu.small import STEPS, assert_same_state, make_batches, make_update, train
-from tests.teams import leave_team
+from tests.process_groups import leave_group
 from transnets.training.captured import WARM_UP_STEPS
-from transnets.training.team import Team
+from transnets.training.process_group import ProcessGroup
 
 
 def run_workers(folder, backend, size):
     """Each worker's standard error."""
-    command = [sys.executable, "-m", "tests.gpu.test_team", f"file://{folder}/store", backend, str(size)]
+    command = [
+        sys.executable,
+        "-m",
+        "tests.gpu.test_process_group",
+        f"file://{folder}/store",
+        backend,
+        str(size),
+    ]
     workers = [
         subprocess.Popen(
             [*command, str(rank)], stderr=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]
@@ -47,7 +54,7 @@ def test_the_graph_holds_nccl_collectives(gpu, tmp_path, size):
 
 
 class Distributed(int):
-    """A team's size that counts as more than one, so that a single GPU goes through DDP and NCCL too."""
+    """A group's size that counts as more than one, so that a single GPU goes through DDP and NCCL too."""
 
     def __eq__(self, other):
         return False
@@ -56,27 +63,36 @@ class Distributed(int):
         return True
 
 
-def work(device, team):
+def work(device, group):
     alone = make_update(device, graph=False)
     train(alone, make_batches(device))
-    steps = make_batches(device, team=team)
+    steps = make_batches(device, group=group)
 
-    sound = make_update(device, team=team)
+    sound = make_update(device, group=group)
     train(sound, steps)
     assert sound.capture.graph
     assert_same_state(sound, alone, 1e-4)
     sound.close()
 
-    faulty, calls = make_update(device, team=team), iter(range(2 * STEPS))
+    faulty, calls = make_update(device, group=group), iter(range(2 * STEPS))
 
     def refuse(gradient):
-        if next(calls) == WARM_UP_STEPS and team.rank == team.size - 1:
+        if next(calls) == WARM_UP_STEPS and group.rank == group.size - 1:
             raise RuntimeError("only here")
 
     faulty.model.target_encoder.filters.register_hook(refuse)  # late in the backward pass
     train(faulty, steps)
     assert not faulty.capture.graph
     assert_same_state(faulty, alone, 1e-4)
+
+    cramped, recordings = make_update(device, group=group), []
+    cramped.capture.recorder.record = recordings.append
+    with pytest.MonkeyPatch.context() as patch:
+        if group.rank == group.size - 1:
+            patch.setattr("transnets.training.captured._blank", lambda batch: 1 / 0)
+        train(cramped, steps)
+    assert recordings == []  # on any worker
+    assert_same_state(cramped, alone, 1e-4)
 
 
 def main(store, backend, size, rank):
@@ -87,8 +103,8 @@ def main(store, backend, size, rank):
     else:
         tape.install(pytest.MonkeyPatch())
     distributed.init_process_group(backend, store, timedelta(seconds=60), size, rank)
-    work(device, Team(rank, Distributed(size)))
-    leave_team()
+    work(device, ProcessGroup(rank, Distributed(size)))
+    leave_group()
 
 
 if __name__ == "__main__":

@@ -4,14 +4,14 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, distributed
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
@@ -22,10 +22,6 @@ class Team:
             if distributed.is_initialized()
             else cls()
         )
-
-    @property
-    def leader(self) -> bool:
-        return self.rank == 0
 
     def share(self, count: int) -> slice:
         """This worker's part of `count` things. The parts differ in size by one at most."""
@@ -44,6 +40,13 @@ class Team:
         whole = torch.zeros(count, *part.shape[1:], dtype=part.dtype, device=part.device)
         whole[self.share(count)] = part
         return self.sum(whole)
+
+    def gather_objects(self, own: Any) -> list[Any]:
+        """Every worker's `own`, by rank."""
+        everyones = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(everyones, own)
+        return everyones
 
 
 def let_senders_finish() -> None:
