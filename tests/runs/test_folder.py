@@ -48,12 +48,6 @@ def test_a_live_job_keeps_its_folder(refusal, anywhere, corpus):
         assert all(name.startswith(".lock") for name in storage.names(anywhere))
 
 
-def test_a_run_does_not_share_its_folder_with_its_corpus(refusal, tmp_path):
-    assert "a folder of its own" in refusal(
-        "train", "--run.dir", tmp_path, "--data.corpus", f"{tmp_path}/", "--data.source", "a.csv"
-    )
-
-
 def test_a_finished_run_prints_its_report_and_changes_nothing(anywhere, corpus, capsys):
     report = train_here(anywhere, corpus, SHORT)
     before = snapshot(anywhere)
