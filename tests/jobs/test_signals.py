@@ -6,12 +6,12 @@ import sys
 import threading
 
 import pytest
+from transnets.reading.engine import connect
 
 from tests.commands import TRAIN, Command, alive, flags, titled, wait_for
 from tests.outcomes import noise, saved_step
 from transnets import storage
 from transnets.cli import COMMANDS, main
-from transnets.reading.engine import connect
 
 STATUS = {signal.SIGINT: 130, signal.SIGTERM: 143}
 ENDLESS = {"train.max_steps": 10**6, "train.checkpoint_every": 1, "train.workers": 1, "model.filters": 8}

@@ -36,11 +36,11 @@ def write(tmp_path_factory):
 def read():
     """Read a source as a job does, and check that its rows and bytes add up."""
 
-    def read(source, require_rating=True, **flags):
+    def read(source, **flags):
         settings = SourceSettings(source=str(source), **flags)
         files = list_files(settings.source)
-        scale = check_source(files, settings, require_rating)
-        batches = [batch for file in files for batch in read_reviews(file, settings, require_rating)]
+        scale = check_source(files, settings)
+        batches = [batch for file in files for batch in read_reviews(file, settings)]
         for batch in batches:
             assert batch.table.schema == REVIEW_SCHEMA
             assert batch.rows == batch.table.num_rows + sum(batch.dropped.values())

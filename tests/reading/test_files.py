@@ -6,6 +6,7 @@ import io
 import lzma
 import tracemalloc
 import zipfile
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -79,6 +80,8 @@ def test_a_cut_download_names_its_line(write, read):
     stored = gzip.compress(LINE.encode() * 100, compresslevel=0)
     with pytest.raises(UserError, match=r"a.json.gz is cut short or damaged at line 99"):
         read(write("a.json.gz", stored[: -len(LINE) - 20]))
+    with pytest.raises(UserError, match="cut short or not valid JSON at record 3"):
+        read(write("a.json", f"[{LINE},{LINE}"))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -150,7 +153,8 @@ def test_two_stray_quotes_swallow_no_row(between, separator, write, read):
         read(path)
     assert read(path, quoted=False).rows == between + 2
     assert read(path, quoted=True).rows == 1
-    assert read(path, skip_bad_lines=True).dropped == {"bad line": between + 2}
+    with pytest.raises(UserError, match="one is dropped as a bad line"):
+        read(path, skip_bad_lines=True)
 
 
 def test_a_review_with_lists_in_it_is_one_row(write, read):
@@ -206,13 +210,20 @@ def test_an_endless_line_is_refused_in_little_memory(write, read):
     [
         ("a.csv", "", "no reviews"),
         ("a.csv", HEADER, "no reviews"),
-        ("a.json", f"[{LINE}]", "one JSON document"),
-        ("a.txt", "\ufeff[" + LINE.strip() * (LONGEST_RECORD // 50), "one JSON document"),
-        ("a.json.gz", "<html>Not found</html>", "damaged at line 1"),
+        ("a.json", "[]", "no reviews"),
+        ("a.json", f"[{LINE[:30]}", "cut short or not valid JSON at record 1"),
+        ("a.json", f"[{LINE}, 5]", "record 2 is not a JSON object"),
+        ("a.json.gz", "<html>Not found</html>", "a web page"),
         ("a.parquet", "PAR1", "not Parquet"),
-        ("a.xlsx", "PK", "save it as CSV"),
-        ("a.tar.gz", "x", "unpack it"),
-        ("a.zip", zipped(CLEAN, CLEAN), "holds 2 files"),
+        ("a.arrow", b"ARROW1\0\0\xff\xff\xff\xff\1\0\0\0x", "not Arrow"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "damaged"),
+        ("a.7z", b"7z\xbc\xaf", "unpack it"),
+        ("a.gz", reduce(lambda inner, _: gzip.compress(inner, mtime=0), range(7), b"x"), "times over"),
+        ("a.csv", "version https://git-lfs.github.com/spec/v1\nsize 5\n", "git lfs pull"),
+        ("a.txt", b"product/productId: B1\nreview/profileName: Ren\xe9e\n", "a field to a line"),
+        ("a.csv", ROWS, "no header"),
+        ("a.csv", HEADER + "u,i,superb,x\n", "no row of .* can be used.*rating 'superb'"),
+        ("a.csv", HEADER + ",i,3,x\n", "no row of .* can be used.*empty id"),
         ("a.csv", CLEAN.encode("utf-16-le").replace(b"\xe8", b"e"), "--data.encoding"),
     ],
     ids=lambda value: ascii(value[:20])[:20],

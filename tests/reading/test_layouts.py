@@ -1,11 +1,14 @@
 """Known layouts need no flags; any other takes the column flags."""
 
 import json
+import re
 
+import pandas as pd
 import pytest
 
 from transnets.errors import UserError
-from transnets.reading.settings import ColumnSettings
+from transnets.reading.reviews import frame_reviews
+from transnets.reading.settings import ColumnSettings, SourceSettings
 
 DAY = 1_464_393_600  # 2016-05-28
 STARS = (1.0, 5.0)
@@ -95,6 +98,47 @@ def test_column_flags(write, read):
         {"user_id": "u", "item_id": "i", "rating": 8.5, "text": "Good", "time": DAY}
     ]
     assert result.scale is None
+
+
+@pytest.mark.parametrize("absent", [["rating"], ["text"], ["time"], ["rating", "text", "time"]])
+def test_a_row_needs_only_a_user_and_an_item(absent, write, read):
+    row = {"user_id": "u", "item_id": "i", "rating": 4, "text": "Good", "time": DAY}
+    frame = pd.DataFrame([row | {"review_id": 1, "rating_count": 2}]).drop(columns=absent)
+    expected = [row | {role: "" if role == "text" else None for role in absent}]
+    for content in frame.to_csv(), frame.to_json(orient="records", lines=True):
+        assert read(write("a", content)).table.to_pylist() == expected
+    assert next(frame_reviews(frame)).table.to_pylist() == expected
+
+
+@pytest.mark.parametrize("separator", ["\t", "::"])
+def test_movielens_has_times_where_the_authors_have_texts(separator, write, read):
+    result = read(write("u.data", separator.join(["1", "20", "4", str(DAY)])))
+    assert result.table.to_pylist() == [
+        {"user_id": "1", "item_id": "20", "rating": 4, "text": "", "time": DAY}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("role", "name"),
+    [("rating", name) for name in ("stars", "Score", "starRating", "Rating (1-5)", "voted_up")]
+    + [("text", name) for name in ("Review", "review_body", "reviewText", "Customer Comments")],
+)
+def test_a_rating_or_a_text_under_another_name_does_not_pass_for_none(role, name, write, read):
+    path = write("a.csv", f"user_id,item_id,{name}\nu,i,4\n")
+    with pytest.raises(UserError, match=f"its {role}s in '{re.escape(name)}'.*--data.columns.{role}"):
+        read(path)
+    assert read(path, columns=ColumnSettings(**{role: name}))[role] == ["4" if role == "text" else 4]
+    assert read(path, columns=ColumnSettings(**{role: ""}))[role] == ["" if role == "text" else None]
+
+
+def test_several_columns_make_up_a_text(write, read):
+    frame = pd.DataFrame({"user_id": "u", "item_id": "i", "Head": ["A", None, "C"], "Body": ["a", "b", ""]})
+    columns = ColumnSettings(text=["head", "body"])
+    assert read(write("a.csv", frame.to_csv()), columns=columns)["text"] == ["A\na", "b", "C"]
+    [batch] = frame_reviews(frame, SourceSettings(columns=columns))
+    assert batch.table["text"].to_pylist() == ["A\na", "b", "C"]
+    with pytest.raises(UserError, match=r"no column 'foot' \(--data.columns.text\)"):
+        read(write("a.csv", frame.to_csv()), columns=ColumnSettings(text=["head", "foot"]))
 
 
 def test_a_flag_changes_one_column_of_a_known_layout(write, read):

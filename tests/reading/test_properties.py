@@ -14,7 +14,9 @@ from transnets.reading import lines
 FIELDS = ["user_id", "item_id", "rating", "text"]
 cells = st.text(st.sampled_from(list("ab07 \n\t,;|\"'\\{#é好😀\u2028")), max_size=8)
 ratings = st.integers(-4, 20).map(lambda number: number / 2)
-reviews = st.lists(st.tuples(cells, cells, ratings, cells), min_size=1, max_size=12)
+reviews = st.lists(st.tuples(cells, cells, ratings, cells), min_size=1, max_size=12).map(
+    lambda rows: [*rows, ("u", "i", 1, "x")]
+)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=25)
 
 
@@ -30,7 +32,7 @@ def as_csv(rows, separator=","):
 def check(result, rows):
     trimmed = [(user.strip(), item.strip(), rating, text.strip()) for user, item, rating, text in rows]
     assert list(zip(*(result[field] for field in FIELDS), strict=True)) == [
-        row for row in trimmed if "" not in row
+        row for row in trimmed if "" not in row[:2]
     ]
     assert result.rows == len(rows)
 

@@ -69,6 +69,38 @@ def test_other_layouts_take_any_scale_unless_a_flag_gives_one(write, read):
     assert (result["rating"], result.scale) == ([0.5, 10], (0.5, 10))
 
 
+@pytest.mark.parametrize(
+    ("cells", "ratings"),
+    [
+        (
+            ["4/5", "4 stars", "1 Star", "4,5 out of 5 stars", "Rated 3 of 5", "★★☆☆☆", "２．０"],
+            [4, 4, 1, 4.5, 3, 2, 2],
+        ),
+        (["Recommended", "Not Recommended", "TRUE", "no", "1", "0"], [1, 0, 1, 0, 1, 0]),
+    ],
+)
+def test_spellings_of_ratings(cells, ratings, write, read):
+    assert read(write("a.csv", HEADER + "".join(f'u,i,"{cell}",x\n' for cell in cells)))["rating"] == ratings
+
+
+def test_a_rating_that_cannot_be_read_is_shown_and_a_thumb_is_no_star(write, read, capsys):
+    result = read(write("a.csv", HEADER + "u,i,5,x\nu,i,yes,x\nu,i,4/5/2020,x\n"))
+    assert result.dropped == {"no rating": 2}
+    assert "ratings that cannot be read, such as 'yes'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("other", "flags"), [("4/5", {}), ("4", {"scale": [1, 5]})])
+def test_ratings_on_two_scales(other, flags, write, read):
+    with pytest.raises(UserError, match=r"two scales.*'4/10'"):
+        read(write("a.csv", f"{HEADER}u,i,{other},x\nu,i,4/10,x\n"), **flags)
+
+
+def test_a_zero_is_unrated_only_in_goodreads(write, read):
+    content = "user_id,book_id,rating,date_added\nu,i,0,\nu,j,1,\n"
+    assert read(write("a.csv", content))["rating"] == [None, 1]
+    assert read(write("a.csv", content.replace("date_added", "date")))["rating"] == [0, 1]
+
+
 def test_a_placeholder_is_kept_until_a_flag_names_it(write, read):
     path = write("a.csv", HEADER + "guest,i,3,x\nunknown,i,3,x\n")
     assert read(path).dropped == {}
@@ -83,8 +115,8 @@ def test_a_row_needs_neither_a_text_nor_a_rating(write, read):
 
 
 def test_new_reviews_need_no_rating(write, read):
-    assert read(write("a.csv", "user_id,item_id,text\nu,i,x\n"), require_rating=False)["rating"] == [None]
-    assert read(write("a.csv", HEADER + "u,i,,x\nu,j,2,y\n"), require_rating=False)["rating"] == [None, 2]
+    assert read(write("a.csv", "user_id,item_id,text\nu,i,x\n"))["rating"] == [None]
+    assert read(write("a.csv", HEADER + "u,i,,x\nu,j,2,y\n"))["rating"] == [None, 2]
 
 
 @pytest.mark.parametrize(

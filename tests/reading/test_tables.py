@@ -56,7 +56,7 @@ def test_a_pandas_frame_with_mixed_objects_gaps_and_its_own_index():
 
 def test_a_long_frame_keeps_its_order():
     ids = [str(number) for number in range(2 * ROWS + 1)]
-    [batch] = frame_reviews(pd.DataFrame({"user_id": ids, "item_id": "i", "text": "x"}), require_rating=False)
+    [batch] = frame_reviews(pd.DataFrame({"user_id": ids, "item_id": "i", "text": "x"}))
     assert batch.table["user_id"].to_pylist() == ids
 
 

@@ -1,7 +1,9 @@
 import pytest
 
 from transnets.errors import UserError
-from transnets.reading.settings import ColumnSettings
+from transnets.reading.reviews import read_reviews
+from transnets.reading.settings import ColumnSettings, SourceSettings
+from transnets.reading.sources import list_files
 
 MAY_28, FEBRUARY_1, JANUARY_2 = 1_464_393_600, 1_454_284_800, 1_451_692_800  # of 2016
 
@@ -20,6 +22,8 @@ def test_spellings_of_one_day(times):
         *("2016-05-28", "2016/05/28", "2016.05.28", "20160528", "2016-05-28T02:00:00+02:00", "28.05.2016"),
         *("5/28/2016", "5/28/16", "05 28, 2016", "5/28/2016 12:00 AM", "May 28, 2016", "28 May 2016"),
         *("28-May-16", 42518, MAY_28, MAY_28 * 10**3, MAY_28 * 10**6, MAY_28 * 10**9),
+        *("2016-05-27 19:00:00 -0500", "2016-05-28 00:00:00 UTC", "Fri May 27 16:00:00 -0800 2016"),
+        *("Sat, 28 May 2016 00:00:00 +0000", "Reviewed in Canada on May 28, 2016"),
     ]
     assert dict(zip(spellings, times(*spellings), strict=True)) == dict.fromkeys(spellings, MAY_28)
 
@@ -49,3 +53,30 @@ def test_a_column_of_unreadable_times_names_both_ways_out(times):
     with pytest.raises(UserError, match=r"'week 3'.*--data.date_format.*--data.columns.time"):
         times("week 3")
     assert times("week 3", columns=ColumnSettings(time="")) == [None]
+
+
+def test_times_that_are_lost_are_counted(write):
+    [file] = list_files(write("a.csv", "user_id,item_id,date\nu,i,28/05/2016\nu,j,May 2016\nu,k,\n"))
+    [batch] = read_reviews(file, SourceSettings(date_format="%d/%m/%Y"))
+    assert (batch.table["time"].to_pylist(), batch.untimed) == ([MAY_28, None, None], 1)
+
+
+@pytest.mark.parametrize(
+    ("time", "seconds"), [("8:30", MAY_28), ("8:30:15 PM", MAY_28), (MAY_28 + 5, MAY_28 + 5)]
+)
+def test_a_time_of_day_is_not_the_date(time, seconds, write, read):
+    assert read(write("a.csv", f"user_id,item_id,Date,Time\nu,i,20160528,{time}\n"))["time"] == [seconds]
+
+
+def test_a_format_with_no_year_is_refused(times):
+    with pytest.raises(UserError, match="no year"):
+        times("8:30", date_format="%H:%M")
+
+
+@pytest.mark.parametrize("name", ["CreatedAt", "order_date", "reviewTime"])
+def test_a_time_under_another_name_is_pointed_out(name, write, read, capsys):
+    path = write("a.csv", f"user_id,item_id,rating,text,{name}\nu,i,3,x,2016-05-28\n")
+    assert read(path)["time"] == [None]
+    assert f"'{name}', say so with --data.columns.time" in capsys.readouterr().err
+    assert read(path, columns=ColumnSettings(time=name))["time"] == [MAY_28]
+    assert not capsys.readouterr().err

@@ -11,18 +11,12 @@ from transnets.errors import UserError
 from transnets.reading.layouts import CATALOGUE, PAIR, UnknownLayout, plain
 from transnets.reading.records import read_records
 from transnets.reading.settings import SourceSettings
-from transnets.reading.sources import SourceFile, list_files
+from transnets.reading.sources import BESIDE, SourceFile, list_files
 from transnets.reading.values import as_role, as_text
 
 TITLES = ("title", "producttitle", "itemtitle", "productname", "itemname", "appname", "name")
 # Amazon's links. Those to other items come from purchases, held-out ones included.
 LINKS = re.compile("images|imurl|imageurl(highres)?|videos|related|also(buy|view)|boughttogether|similaritem")
-# The names of files that may lie among reviews without holding any. Their columns decide.
-BESIDE = re.compile(
-    r"(^|/)(meta_[^/]*|[^/]*catalog(ue)?|metadata|items|products|movies|(yelp_academic_dataset_)?(business|user))"
-    r"\.[^/]*$",
-    re.IGNORECASE,
-)
 
 
 def read_catalogue(url: str, settings: SourceSettings | None = None, output: str | None = None) -> pa.Table:

@@ -1,21 +1,26 @@
-"""JSON Lines. Arrow parses each block; a block that it refuses is read line by line, to find the fault."""
+"""JSON. Arrow parses each block of lines; a block that it refuses is read line by line, to find the fault."""
 
 import ast
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.json
 
 from transnets.errors import UserError
-from transnets.reading.layouts import CATALOGUE, Layout, Records, find_layout
+from transnets.reading.layouts import CATALOGUE, Layout, Records, UnknownLayout, find_layout
 from transnets.reading.lines import UNDECODED, Lines
 from transnets.reading.values import spelled_out
 
-SAMPLE = 200  # records whose fields decide the layout
+SAMPLE = 200  # records whose values decide the types
+DEPTH = 3  # of the objects inside a record whose fields can be named
+LARGEST_VALUE = 128 << 20  # characters in one object, which is decoded whole
+KEY = re.compile(r"""["']([^"'\n]{1,80})["'] ?:""")
+GAP = re.compile(r"[\s,\[\]]*")  # around the objects of a document
 PYTHON_DICT = re.compile(r"\s*\{u?'")  # Amazon's files of 2014, and Steam's, are printed dictionaries
 
 
@@ -30,23 +35,109 @@ class _Decimal(str):
 DECODER = json.JSONDecoder(parse_int=_Integer, parse_float=_Decimal, parse_constant=lambda _: None)
 
 
-def read_json_lines(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) -> Iterator[Records]:
-    layout, whole = None, needs == CATALOGUE
-    for block in blocks:
-        if layout is None or whole:  # a catalogue's rarer fields may first appear anywhere
-            if not (sample := _sample(block, None if whole else SAMPLE)):
+def read_json(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) -> Iterator[Records]:
+    layout, whole, wrapped = None, needs == CATALOGUE, False
+    header: dict[str, None] = {}
+    keys: set[str] = set()
+    for block in _as_lines(lines, blocks) if lines.is_document else blocks:
+        # While a rating or a text is wanting, or in a catalogue, a field counts wherever it first appears.
+        wanting = whole or (layout and "text" in needs and not {"rating", "text"} <= layout.columns.keys())
+        if layout is None or (wanting and len(keys) < len(keys := keys | {*KEY.findall(block)})):
+            if not (sample := _sample(block)):
                 _parse_lines(lines, block, [])  # names the first fault, or counts them all
                 continue
-            header = list(dict.fromkeys(field for record in sample for field in record))
-            layout = find_layout(lines.name, header, lines.settings, needs)
-            schema = _schema(layout, sample)
-        table = None if whole else _parse_block(block, lines.last - lines.first + 1, schema)
-        if table is None:
-            table = _parse_lines(lines, block, schema.names, whole)
-        table = table.select(list(layout.columns.values())).rename_columns(list(layout.columns))
-        yield Records(layout, table, lines.take_bad(), lines.stored.tell())
+            wrapped = _is_wrapped(lines, sample, needs) if layout is None else wrapped
+            sample = list(chain(*map(_unwrap, sample))) if wrapped else sample
+            header |= _fields(sample, depth=0 if whole else DEPTH)
+            if layout != (found := find_layout(lines.name, list(header), lines.settings, needs)):
+                layout = found
+            schema = _schema(found, sample[:SAMPLE])
+        assert layout
+        plain = not (whole or wrapped or any("." in field for field in schema.names))
+        if not plain or (table := _parse_block(block, schema)) is None:
+            table = _parse_lines(lines, block, schema.names, whole, wrapped)
+        table = table.select(list(layout.stored.values())).rename_columns(list(layout.stored))
+        yield Records(layout, table, lines.take_bad())
     if layout is None and lines.take_bad():
         raise UserError(f"{lines.name} is not JSON Lines: none of its lines is a JSON object")
+
+
+def _as_lines(lines: Lines, blocks: Iterator[str]) -> Iterator[str]:
+    """The objects of an array, or those that follow one another, a line each."""
+    text, tried, done, depth = "", 0, 0, 0
+    for block in chain(blocks, [""]):
+        text += block
+        if block and len(text) < min(2 * tried, LARGEST_VALUE):
+            continue
+        values, end = [], 0
+        while gap := GAP.match(text, end):
+            depth, end = depth + gap[0].count("[") - gap[0].count("]"), gap.end()
+            try:
+                start, end = end, DECODER.raw_decode(text, end)[1]
+            except (ValueError, RecursionError):
+                break
+            values.append(text[start:end].replace("\n", " ") + "\n")
+        text, tried = text[end:], len(text) - end
+        if tried >= LARGEST_VALUE or (not block and (text or depth)):
+            size = f", or is past the limit of {LARGEST_VALUE:,} characters for one object" * bool(block)
+            raise UserError(
+                f"{lines.name} is cut short or not valid JSON at record {done + len(values) + 1}{size}"
+            )
+        if values:
+            lines.first, done = done + 1, done + len(values)
+            yield "".join(values)
+
+
+def _is_wrapped(lines: Lines, sample: list[dict[str, Any]], needs: Sequence[str]) -> bool:
+    """Whether the objects hold rows, and are none themselves."""
+    with suppress(UnknownLayout):
+        layout = find_layout(lines.name, list(_fields(sample, DEPTH)), lines.settings, needs)
+        if not any(isinstance(sample[0].get(field), dict | list) for field in [*layout.stored.values()][:1]):
+            return False
+    return any(_unwrap(record) != [record] for record in sample)
+
+
+def _unwrap(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows in a table as pandas writes one, or in an object's one list of objects."""
+    values = list(record.values())
+    match record:
+        case {"columns": list(names), "data": [list(), *_] as rows} if all(
+            isinstance(row, list) for row in rows
+        ):
+            return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    lists = [
+        key for key, value in record.items() if isinstance(value, list) and {*map(type, value)} == {dict}
+    ]
+    if len(lists) == 1:
+        shared = {key: value for key, value in record.items() if not isinstance(value, dict | list)}
+        return [shared | row for row in record[lists[0]]]
+    if {*map(type, values)} == {dict} and all(value.keys() == values[0].keys() for value in values):
+        if all(map(str.isdigit, record)):
+            return values
+        values = [[value[key] for key in values[0]] for value in values]
+    if {*map(type, values)} == {list} and len({*map(len, values)}) == 1:
+        return [dict(zip(record, row, strict=True)) for row in zip(*values, strict=True)]
+    return [record]
+
+
+def _fields(records: list[dict[str, Any]], depth: int) -> dict[str, None]:
+    """Their names in order. That of a field inside another is `outer.inner`."""
+    fields = dict.fromkeys(chain.from_iterable(records))
+    for outer in list(fields)[:SAMPLE] if depth else ():
+        inner = [
+            value
+            for record in records
+            if isinstance(value := record.get(outer), dict) and len(value) < SAMPLE
+        ]
+        fields |= {f"{outer}.{field}": None for field in _fields(inner, depth - 1)}
+    return fields
+
+
+def _field(record: Any, name: str) -> Any:
+    if not isinstance(record, dict):
+        return None
+    outer, dot, inner = name.partition(".")
+    return _field(record.get(outer), inner) if dot and name not in record else record.get(name)
 
 
 def _decode(line: str) -> dict[str, Any]:
@@ -69,20 +160,18 @@ def _decode(line: str) -> dict[str, Any]:
     return record
 
 
-def _sample(block: str, count: int | None) -> list[dict[str, Any]]:
+def _sample(block: str) -> list[dict[str, Any]]:
     sample = []
-    for line in block.split("\n"):
+    for line in filter(None, block.split("\n")):
         with suppress(ValueError):
             sample.append(_decode(line))
-        if len(sample) == count:
-            break
     return sample
 
 
 def _schema(layout: Layout, sample: list[dict[str, Any]]) -> pa.Schema:
     """The types that the fields in use are likely to keep. A wrong guess costs speed and nothing else."""
     types = {}
-    for role, field in reversed(layout.columns.items()):
+    for role, field in reversed(layout.stored.items()):
         seen = {type(record.get(field)) for record in sample}
         if str in seen or not seen & {_Integer, _Decimal}:
             types[field] = pa.string()
@@ -91,8 +180,8 @@ def _schema(layout: Layout, sample: list[dict[str, Any]]) -> pa.Schema:
     return pa.schema(types)
 
 
-def _parse_block(block: str, count: int, schema: pa.Schema) -> pa.Table | None:
-    """The fields in `schema`, or None unless each of the block's `count` lines is an object that fits it."""
+def _parse_block(block: str, schema: pa.Schema) -> pa.Table | None:
+    """The fields in `schema`, or None unless each of the block's lines is an object that fits it."""
     if not block.startswith("{"):
         return None
     try:
@@ -104,18 +193,21 @@ def _parse_block(block: str, count: int, schema: pa.Schema) -> pa.Table | None:
         )
     except (pa.ArrowInvalid, UnicodeEncodeError):
         return None
-    return table if table.num_rows == count else None
+    return table if table.num_rows == block.count("\n") else None
 
 
-def _parse_lines(lines: Lines, block: str, fields: Sequence[str], whole: bool = False) -> pa.Table:
+def _parse_lines(
+    lines: Lines, block: str, fields: Sequence[str], whole: bool = False, wrapped: bool = False
+) -> pa.Table:
     rows = []
     for number, line in enumerate(block.split("\n"), lines.first):
         if line.strip():
             try:
                 record = _decode(line.removeprefix("\ufeff"))
-                if whole:
-                    record = {field: spelled_out(value) for field, value in record.items()}
-                rows.append([_as_text(field, record.get(field)) for field in fields])
+                rows += [
+                    [_as_text(field, _field(row, field), whole) for field in fields]
+                    for row in (_unwrap(record) if wrapped else [record])
+                ]
             except ValueError as fault:
                 lines.reject(number, str(fault))
     return pa.table(
@@ -123,8 +215,10 @@ def _parse_lines(lines: Lines, block: str, fields: Sequence[str], whole: bool = 
     )
 
 
-def _as_text(field: str, value: Any) -> str | None:
-    if isinstance(value, dict | list):
+def _as_text(field: str, value: Any, whole: bool) -> str | None:
+    if whole:
+        value = spelled_out(value)
+    elif isinstance(value, dict | list):
         raise ValueError(f"has a list or an object as its {field!r}")
     if value is None:
         return None

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from itertools import chain, takewhile
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -44,6 +45,9 @@ LOOK_ALIKES = {
         r"commentaire|comentario|avis)"
     ),
 }
+TIME_LIKE = re.compile(
+    r".*(date|time(stamp)?|datum|fecha)\b.*|(ts|day|when)|(created|posted|published|submitted).*|.* at"
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,15 @@ class Layout:
     month_first: bool = False  # its dates are known to be spelled as in the United States
     unquoted: bool = False  # as published, its cells are never enclosed in quotes
     mark: str = ""  # a further column that it has, where other files may well use the same names
+    # A frame's stamp holds the fields above.
+    zero_unrated: bool = field(default=False, repr=False)
+    given: dict[str, str] = field(default_factory=dict, repr=False)  # role -> the value in its folder's name
+    notes: tuple[str, ...] = field(default=(), repr=False)  # on columns that were left unread
+
+    @property
+    def stored(self) -> dict[str, str]:
+        """The columns that are in the file itself."""
+        return {role: column for role, column in self.columns.items() if role not in self.given}
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,7 @@ class Records:
     """A stretch of a file as it was read: nothing is converted or dropped yet."""
 
     layout: Layout
-    table: pa.Table  # a column for each role in the layout
+    table: pa.Table  # a column for each role in the layout, or from a parser, for each stored one
     bad_lines: int = 0
     position: int = 0  # stored bytes of the file consumed so far
 
@@ -88,6 +101,13 @@ KNOWN = (
     ),
     # Amazon's Fine Food reviews on Kaggle
     Layout(_roles("UserId", "ProductId", "Score", "Text"), STARS, AMAZON_ANONYMOUS, mark="ProfileName"),
+    # Goodreads
+    Layout(
+        _roles("user_id", "book_id", "rating", "review_text", "date_added"),
+        STARS,
+        mark="date_added",
+        zero_unrated=True,
+    ),
     # MovieLens
     Layout(_roles("userId", "movieId", "rating", "text")),
     # Yelp 2017 and 2022
@@ -102,8 +122,10 @@ class UnknownLayout(UserError):
 def find_layout(name: str, header: Sequence[str], settings: SourceSettings, needs: Sequence[str]) -> Layout:
     """The closest known layout that, with the column flags laid over it, has every role in `needs`.
 
-    The result spells its columns as `header` does. `name` is the file's, for messages.
+    The result spells its columns as `header` does. `name` is the file's.
     """
+    partitions = {key: value for key, value in _partitions(name).items() if key not in header}
+    header = [*header, *partitions]
     by_plain = defaultdict(list)
     for column in header:
         by_plain[plain(column)].append(column)
@@ -113,9 +135,10 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
         return [other for other in alike if other == column] or alike
 
     if needs == CATALOGUE:
-        return _catalogue(name, header, [*matches(settings.columns.item), *chain(*map(matches, ITEM_NAMES))])
+        ids = [*matches(settings.columns.item), *chain(*map(matches, ITEM_NAMES))]
+        return _partitioned(_catalogue(name, header, ids), partitions)
     wanted = ROLES if "text" in needs else needs
-    required = PAIR if needs in (REVIEW, NEW_REVIEW) else needs
+    required = PAIR if needs == REVIEW else needs
     flags = _flags(settings.columns, wanted)
     for role, flag in flags.items():
         if flag and not matches(flag):
@@ -128,6 +151,8 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
     def present(layout: Layout) -> dict[str, list[str]]:
         time = next((time for time in (layout.columns.get("time"), *TIME_NAMES) if matches(time)), "")
         columns = layout.columns | {"time": time} | flags
+        if time == "time" and "time" not in flags:  # it may be only the time of day
+            columns["time 1"] = "date"
         return {
             role: found for role in columns if role.split()[0] in wanted and (found := matches(columns[role]))
         }
@@ -139,12 +164,14 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
 
     known = max(KNOWN, key=fit)
     found = present(known)
-    others = [column for column in header if column not in chain(*found.values())]
+    others = [column for column in header if column.strip() and column not in chain(*found.values())]
+    absent = [
+        role for role in wanted if role not in found | flags and usual.get(role) != "" and len(needs) > 1
+    ]
     doubts = {  # ratings or texts under another name must not pass for none
         role: alike
         for role, pattern in LOOK_ALIKES.items()
-        if role in wanted and role not in found | flags and usual.get(role) != "" and len(needs) > 1
-        if (alike := [column for column in others if pattern.fullmatch(_words(column))])
+        if role in absent and (alike := [column for column in others if pattern.fullmatch(_words(column))])
     }
     if missing := [role for role in required if role not in found]:
         headed = f"head the file with {PLAIN.columns[needs[0]]}, or " if len(needs) == 1 else ""
@@ -161,13 +188,37 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
     for role, columns in found.items():
         if len(columns) > 1:
             raise UserError(
-                f"{name} has more than one {role} column, {_listed(columns)}: rename or remove one"
+                f"{name} has more than one {role.split()[0]} column, {_listed(columns)}: rename or remove one"
             )
     own_ratings = "rating" in found and plain(found["rating"][0]) == plain(known.columns["rating"])
     named = {role: columns[0] for role, columns in found.items()}
     if known.mark and not matches(known.mark):
-        return Layout(named)
-    return replace(known, columns=named, scale=known.scale if own_ratings else None)
+        known = PLAIN
+    if not own_ratings:
+        known = replace(known, scale=None, zero_unrated=False)
+    return _partitioned(replace(known, columns=named, notes=_notes(absent, others)), partitions)
+
+
+def _notes(absent: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    times = [column for column in others if TIME_LIKE.fullmatch(_words(column))]
+    rest = [column for column in others if column not in times]
+    return tuple(
+        f"has no {role}s that are read: if they are in {_listed(columns)}, say so with --data.columns.{role}"
+        for role in absent
+        if (columns := times if role == "time" else rest)
+    )
+
+
+def _partitions(name: str) -> dict[str, str]:
+    """The columns that Hive and Spark keep in the names of the folders just above a file."""
+    folders = takewhile(lambda folder: "=" in folder, reversed(name.split("/")[:-1]))
+    pairs = (folder.replace("__HIVE_DEFAULT_PARTITION__", "").split("=", 1) for folder in folders)
+    return {unquote(key): unquote(value) for key, value in pairs}
+
+
+def _partitioned(layout: Layout, partitions: dict[str, str]) -> Layout:
+    given = {role: partitions[column] for role, column in layout.columns.items() if column in partitions}
+    return replace(layout, given=given)
 
 
 def _flags(columns: ColumnSettings, roles: Sequence[str]) -> dict[str, str]:

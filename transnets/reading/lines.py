@@ -1,17 +1,13 @@
 """A stored file as blocks of whole, numbered lines of text."""
 
-import bz2
-import gzip
 import io
 import lzma
 import re
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from pathlib import PurePosixPath
+from collections.abc import Iterator
 from typing import IO, Any
-
-import pyarrow as pa
 
 from transnets.errors import UserError
 from transnets.reading.settings import SourceSettings
@@ -21,38 +17,47 @@ LONGEST_RECORD = 16 << 20  # characters
 TOO_LONG = f"is longer than the limit of {LONGEST_RECORD:,} characters"
 # A file is refused as filler past either of these. Reviews pack about 4 to 1, and a spreadsheet may pad
 # its export with a million empty rows.
-MOST_PACKED, STRETCH = 200, 64 << 20  # characters to a stored byte, over so many characters
+MOST_PACKED, STRETCH = 200, 64 << 20  # bytes to a packed byte, over so many bytes
 MOST_FILLER, FILLER_A_ROW = 2_000_000, 100  # lines, and so many more for each row
 UNDECODED = re.compile("[\ud800-\udfff]")  # what `surrogateescape` puts in place of bytes that are not text
-JSON_DOCUMENT = re.compile(r"[\ufeff\s]*(\[\s*[{\]]|\{\s*\n)")  # an array, or an object of several lines
-DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+# An array, or an object that is not a line: it has several, or is too long for one.
+JSON_DOCUMENT = re.compile(rf"[\ufeff\s]*+(\[\s*[{{\]]|\{{\s*\n|\{{[^\n]{{{LONGEST_RECORD}}})")
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
-def _only_member(stored: IO[bytes]) -> IO[bytes]:
-    archive = zipfile.ZipFile(stored)
-    members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
-    if len(members) != 1:
-        raise zipfile.BadZipFile(f"it holds {len(members)} files, not one: unpack it first")
-    try:
-        return archive.open(members[0])
-    except RuntimeError as error:  # a password, or a method that Python lacks
-        raise zipfile.BadZipFile(error) from None
+class Unpacked(io.RawIOBase):
+    """What `source` gives, unless that is out of all proportion to what it takes from `packed`."""
 
+    def __init__(self, name: str, source: Any, packed: IO[bytes]) -> None:
+        self.name, self._packed = name, packed
+        self._read = getattr(source, "read1", source.read)  # `read` would lose what came just before damage
+        self._done = self._stretch_start = self._packed_start = 0
 
-UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda stored: io.BufferedReader(pa.CompressedInputStream(stored, "zstd")),
-    ".zip": _only_member,
-}
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._done
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._read(len(buffer))
+        buffer[: len(content)] = content
+        self._done += len(content)
+        if (stretch := self._done - self._stretch_start) >= STRETCH:
+            if stretch > MOST_PACKED * (self._packed.tell() - self._packed_start):
+                raise UserError(
+                    f"{self.name} unpacks to more than the limit of {MOST_PACKED} times its size, as filler "
+                    "does: if it really holds reviews, unpack it first"
+                )
+            self._stretch_start, self._packed_start = self._done, self._packed.tell()
+        return len(content)
 
 
 class _UpToDamage(io.BufferedIOBase):
     """A stream that ends where its source fails, so that the lines before that place can be counted."""
 
     def __init__(self, source: Any) -> None:
-        self._read = getattr(source, "read1", source.read)  # `read` would lose what came just before
+        self._read = source.read1
         self.damage: Exception | None = None
 
     def readable(self) -> bool:
@@ -73,15 +78,13 @@ class Lines:
     skipped: then they stay in the block as UNDECODED characters, for the parser to skip with their record.
     """
 
-    def __init__(self, name: str, stored: IO[bytes], settings: SourceSettings) -> None:
-        self.name, self.stored, self.settings = name, stored, settings
+    def __init__(self, name: str, stream: IO[bytes], settings: SourceSettings) -> None:
+        self.name, self.settings, self._stream = name, settings, _UpToDamage(stream)
         self.first = 1  # the number of the latest block's first line
         self.last = 0  # and of its last
         self.rows = 0  # found in the blocks so far
+        self.is_document = False  # JSON that is not a record a line: then a block may end anywhere
         self._bad = 0
-        self._stretch = self._stretch_start = 0  # characters, and where they began in the stored file
-        unpack = UNPACKERS.get(PurePosixPath(name).suffix.lower())
-        self._stream = _UpToDamage(unpack(stored) if unpack else stored)
 
     def __iter__(self) -> Iterator[str]:
         text = io.TextIOWrapper(self._stream, self.settings.encoding, "surrogateescape")  # type: ignore[type-var]
@@ -95,14 +98,14 @@ class Lines:
                 raise UserError(f"{self.name} is cut short or damaged at line {self.last + 1}: {damage}")
             if not block:
                 return
-            if self.first > MOST_FILLER + FILLER_A_ROW * self.rows:
+            if self.first > MOST_FILLER + FILLER_A_ROW * self.rows and not self.is_document:
                 raise UserError(
                     f"{self.name} has only {self.rows:,} rows in its first {self.first - 1:,} lines, "
                     f"past the limit of {MOST_FILLER:,} empty or broken lines: remove those"
                 )
             if self.first == 1:
                 block = block.removeprefix("\ufeff")
-            if not block.endswith("\n"):
+            if not (block.endswith("\n") or self.is_document):
                 block, self.last = block + "\n", self.last + 1
             if not (self.settings.skip_bad_lines or block.isascii()):
                 try:
@@ -113,30 +116,17 @@ class Lines:
 
     def _read_block(self, text: IO[str]) -> str:
         block = text.read(BLOCK)
-        if not self.last and JSON_DOCUMENT.match(block):  # first, as it may well be one line past the limit
-            raise UserError(
-                f"{self.name} is one JSON document: write it as JSON Lines, an object a line, "
-                "as `jq -c '.[]'` does with an array"
-            )
+        if self.is_document:
+            return block
         start = block.rfind("\n") + 1
         block += text.readline(LONGEST_RECORD + 1 - (len(block) - start))
-        self._count(block)
-        if len(block) - start <= LONGEST_RECORD or block.endswith("\n"):
+        self.is_document = not self.last and bool(JSON_DOCUMENT.match(block))
+        if len(block) - start <= LONGEST_RECORD or block.endswith("\n") or self.is_document:
             return block
         self.reject(self.last + block.count("\n") + 1, TOO_LONG)
         while (rest := text.readline(BLOCK)) and not rest.endswith("\n"):
-            self._count(rest)
+            pass
         return block[:start] + "\n"
-
-    def _count(self, text: str) -> None:
-        self._stretch += len(text)
-        if self._stretch >= STRETCH:
-            if self._stretch > MOST_PACKED * (self.stored.tell() - self._stretch_start):
-                raise UserError(
-                    f"{self.name} unpacks to more than the limit of {MOST_PACKED} times its size, as filler "
-                    "does: if it really holds reviews, unpack it first"
-                )
-            self._stretch, self._stretch_start = 0, self.stored.tell()
 
     def _not_text(self, line: int) -> UserError:
         return UserError(
@@ -147,7 +137,7 @@ class Lines:
     def reject(self, line: int, fault: str, count: int = 1) -> None:
         """Stop at a broken record that starts at `line`, or count its lines if those are to be skipped."""
         if not self.settings.skip_bad_lines:
-            raise BadLine(f"{self.name}, line {line} {fault}")
+            raise BadLine(f"{self.name}, {'record' if self.is_document else 'line'} {line} {fault}")
         self._bad += count
 
     def take_bad(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transnets.errors import UserError
-from transnets.reading.layouts import NEW_REVIEW, REVIEW, Layout, Records
+from transnets.errors import UserError, printable
+from transnets.progress import say
+from transnets.reading.layouts import NEW_REVIEW, REVIEW, Layout, Records, UnknownLayout
 from transnets.reading.lines import BadLine
 from transnets.reading.records import read_records
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import SourceFile
 from transnets.reading.tables import FRAME, read_frame
 from transnets.reading.times import TimeReader
-from transnets.reading.values import LONGEST_ID, as_numbers, as_role, as_text, join_texts
+from transnets.reading.values import LONGEST_ID, as_ratings, as_role, as_text, join_texts
 
 REVIEW_SCHEMA = pa.schema(
     {
@@ -41,51 +42,86 @@ class ReviewBatch:
     dropped: dict[str, int]  # reason -> count
     progress: int  # stored bytes of the file consumed since the last batch
     misrated: pa.Table  # the rows dropped for their rating: their users have had those items all the same
+    untimed: int  # rows whose time could not be read
 
 
-def read_reviews(
-    file: SourceFile, settings: SourceSettings, require_rating: bool = True
-) -> Iterator[ReviewBatch]:
+def read_reviews(file: SourceFile, settings: SourceSettings) -> Iterator[ReviewBatch]:
     """Stream a file's reviews in their order. The batches' `progress` adds up to the file's size."""
-    records = read_records(file, settings, REVIEW if require_rating else NEW_REVIEW)
-    with _offering_to_skip():
-        yield from _batches(file.url, records, settings, file.size)
+    with _advising([file]):
+        yield from _batches(file.url, read_records(file, settings, REVIEW), settings, file.size)
 
 
-def frame_reviews(
-    frame: Any, settings: SourceSettings | None = None, require_rating: bool = True
-) -> Iterator[ReviewBatch]:
+def frame_reviews(frame: Any, settings: SourceSettings | None = None) -> Iterator[ReviewBatch]:
     """The reviews in a pandas, Polars or Arrow table, under the same rules as a file's."""
     settings = settings or SourceSettings()
-    records = read_frame(frame, settings, REVIEW if require_rating else NEW_REVIEW)
-    return _batches(FRAME, records, settings, 0)
+    return _batches(FRAME, read_frame(frame, settings, REVIEW), settings, 0)
 
 
-def check_source(
-    files: Sequence[SourceFile], settings: SourceSettings, require_rating: bool = True
-) -> tuple[float, float] | None:
-    """Read the start of every file. Returns the rating scale, if a flag or the files' layouts fix one."""
-    scales, rows = set(), 0
-    for file in files:
-        with (
-            _offering_to_skip(),
-            closing(read_records(file, settings, REVIEW if require_rating else NEW_REVIEW)) as records,
-        ):
-            if (first := next(records, None)) and (count := first.table.num_rows + first.bad_lines):
-                scales.add(_scale(first.layout, settings))
-                rows += count
-    if not rows:
-        raise UserError(f"there are no reviews in {files[0].url if len(files) == 1 else settings.source}")
+def check_source(files: Sequence[SourceFile], settings: SourceSettings) -> tuple[float, float] | None:
+    """Read the start of every file, and say what is left unread.
+
+    Returns the rating scale, if a flag or the files' layouts fix one.
+    """
+    scales, notes, usable = set(), dict[str, str](), False
+    with _advising(files):
+        for file, start in _every(files, settings, starts=True):
+            table, faults = _judged(file.url, _join([start.table]), start.layout, settings)
+            usable |= bool(_kept(faults).any())
+            if len(table) + start.bad_lines and "rating" in start.layout.columns:
+                scales.add(_scale(start.layout, settings))
+            for note in start.layout.notes:
+                notes.setdefault(note, f"{file.url} {note}")
+            if faults["no rating"].any():
+                shown = _shown(start.table["rating"], faults["no rating"])
+                notes.setdefault("", f"{file.url} has ratings that cannot be read, such as {shown}")
+        if not usable:
+            _require_a_row(files, settings)
+    for note in notes.values():
+        say(printable(note))
     return scales.pop() if len(scales) == 1 else None
 
 
+def _every(
+    files: Sequence[SourceFile], settings: SourceSettings, starts: bool = False
+) -> Iterator[tuple[SourceFile, Records]]:
+    return ((file, part) for file in files for part in read_records(file, settings, REVIEW, starts))
+
+
+def _require_a_row(files: Sequence[SourceFile], settings: SourceSettings) -> None:
+    source, example = files[0].url if len(files) == 1 else settings.source or FRAME, ""
+    for file, part in _every(files, settings):
+        _, faults = _judged(file.url, _join([part.table]), part.layout, settings)
+        if _kept(faults).any():
+            return
+        for reason, hit in faults.items():
+            if hit.any() and not example:
+                roles = [role for role in ("user", "item", "rating") if role in part.table.column_names]
+                cells = ", ".join(f"{role} {_shown(part.table[role], hit)}" for role in roles)
+                example = f"{reason}, with {cells}: check --data.columns and --data.scale"
+        if part.bad_lines and not example:
+            example = "a bad line: leave out --data.skip_bad_lines to see why"
+    if example:
+        raise UserError(f"no row of {source} can be used; one is dropped as {example}")
+    raise UserError(f"there are no reviews in {source}")
+
+
+def _shown(column: pa.ChunkedArray, rows: np.ndarray) -> str:
+    return repr(as_text(column)[int(rows.argmax())].as_py()[:40])
+
+
 @contextmanager
-def _offering_to_skip() -> Iterator[None]:
+def _advising(files: Sequence[SourceFile]) -> Iterator[None]:
     try:
         yield
     except BadLine as error:
         raise UserError(
             f"{error}: mend it, or count and skip such lines with --data.skip_bad_lines true"
+        ) from None
+    except UnknownLayout as error:
+        if len(files) == 1:
+            raise
+        raise UnknownLayout(
+            f"{error}; if it holds no reviews, give only the file or the glob that does"
         ) from None
 
 
@@ -99,21 +135,33 @@ def _batches(
     times, position = None, 0
     for parts, is_last in _gather(records):
         layout = parts[0].layout
-        times = times or TimeReader(name, layout, settings.date_format)
+        if not times or times.layout is not layout:
+            times = TimeReader(name, layout, settings.date_format)
         raw = _join([part.table for part in parts])
-        table, dropped, misrated = _usable(raw, layout, settings, times)
+        table, faults = _judged(name, raw, layout, settings)
+        time, untimed = times.read(raw)
+        table, kept = pa.table([*table.columns, time], schema=REVIEW_SCHEMA), _kept(faults)
         bad_lines = sum(part.bad_lines for part in parts)
-        dropped = dict(+Counter({"bad line": bad_lines, **dropped}))
-        before, position = position, size if is_last else min(parts[-1].position, size)
-        yield ReviewBatch(table, raw.num_rows + bad_lines, dropped, position - before, misrated)
+        dropped = Counter(
+            {"bad line": bad_lines} | {reason: int(hit.sum()) for reason, hit in faults.items()}
+        )
+        before, position = position, size if is_last else min(max(position, parts[-1].position), size)
+        yield ReviewBatch(
+            (table if kept.all() else table.filter(kept)).combine_chunks(),
+            raw.num_rows + bad_lines,
+            dict(+dropped),
+            position - before,
+            table.filter(faults["no rating"] | faults["rating off the scale"]),
+            untimed,
+        )
 
 
 def _gather(records: Iterable[Records]) -> Iterator[tuple[list[Records], bool]]:
-    """Groups of about BATCH_BYTES, each with whether it is the last."""
+    """Groups of about BATCH_BYTES in one layout, each with whether it is the last."""
     parts: list[Records] = []
     held = 0
     for part in records:
-        if held >= BATCH_BYTES:
+        if parts and (held >= BATCH_BYTES or part.layout is not parts[0].layout):
             yield parts, False
             parts, held = [], 0
         parts.append(part)
@@ -130,19 +178,21 @@ def _join(tables: list[pa.Table]) -> pa.Table:
         if len({part.type for part in parts}) > 1:
             parts = [as_text(part) for part in parts]
         columns[role] = pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
-    return pa.table({"text": pa.nulls(sum(map(len, tables)))} | columns)
+    return pa.table(dict.fromkeys(("rating", "text"), pa.nulls(sum(map(len, tables)))) | columns)
 
 
-def _usable(
-    raw: pa.Table, layout: Layout, settings: SourceSettings, times: TimeReader
-) -> tuple[pa.Table, dict[str, int], pa.Table]:
+def _judged(
+    name: str, raw: pa.Table, layout: Layout, settings: SourceSettings
+) -> tuple[pa.Table, dict[str, np.ndarray]]:
+    """Every row without its time, and for each reason the rows that are dropped for it."""
     user, item, text = (as_role(raw[role], role) for role in NEW_REVIEW)
-    absent = pa.chunked_array([pa.nulls(raw.num_rows, pa.float64())])
-    stated = raw["rating"] if "rating" in layout.columns else absent
-    rating = as_numbers(stated).cast(pa.float32(), safe=False)
+    stated = raw["rating"]
+    rating = as_ratings(name, stated, _scale(layout, settings)).cast(pa.float32(), safe=False)
     unread = rating.is_null()
     if rating.null_count:  # a rating may be left out, but one that cannot be read must not pass for that
         unread = pc.and_not(unread, pc.is_in(pc.utf8_lower(as_text(stated)), pa.array(UNRATED)))
+    if layout.zero_unrated:
+        rating = pc.if_else(pc.equal(rating, 0), None, rating)
     low, high = (pa.scalar(end, pa.float32()) for end in _scale(layout, settings) or WIDEST_SCALE)
     faults = {  # a row is counted under the first that it has
         "empty id": pc.or_(pc.equal(user, ""), pc.equal(item, "")),
@@ -153,17 +203,11 @@ def _usable(
         "no rating": unread,
         "rating off the scale": pc.or_(pc.less(rating, low), pc.greater(rating, high)).fill_null(False),
     }
-    keep, dropped = np.ones(raw.num_rows, bool), {}
+    hits: dict[str, np.ndarray] = {}
     for reason, fault in faults.items():
-        if reason == "no rating":
-            named = keep.copy()
-        hit = keep & fault.to_numpy()
-        dropped[reason] = int(hit.sum())
-        keep &= ~hit
-    time = times.read(raw["time"]) if "time" in layout.columns else absent.cast(pa.int64())
-    table = pa.table([user, item, rating, text, time], schema=REVIEW_SCHEMA)
-    return (
-        (table if keep.all() else table.filter(keep)).combine_chunks(),
-        dropped,
-        table.filter(named & ~keep),
-    )
+        hits[reason] = fault.to_numpy() & _kept(hits)
+    return pa.table([user, item, rating, text], REVIEW_SCHEMA.names[:-1]), hits
+
+
+def _kept(faults: dict[str, np.ndarray]) -> np.ndarray:
+    return ~np.any(list(faults.values()), axis=0)

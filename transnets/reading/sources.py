@@ -5,11 +5,14 @@ import json
 import os
 import re
 import stat
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
 from typing import IO, Any
+from urllib.parse import unquote
 
+import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
@@ -19,9 +22,17 @@ from transnets.errors import UserError
 # What lies beside data without being data: hidden files, markers such as _SUCCESS, notes and checksums.
 NOT_DATA = re.compile(
     r"(^|/)([._]|~\$|(readme|licen[cs]e)(\.txt)?$)|\.(md|pdf|crc|md5|sha\d+)$"
-    r"|(^|/|yelp_academic_dataset_)(tip|checkin|photos)\.json(\.\w+)?$",  # Yelp's, beside its reviews
+    r"|(^|/|yelp_academic_dataset_)(tip|checkin|photos)\.json(\.\w+)?$"  # Yelp's, beside its reviews
+    r"|(^|/)((dataset_(infos?|dict)|state)\.json|cache-[0-9a-f]{16}\w*\.arrow)$",  # Hugging Face's
     re.IGNORECASE,
 )
+# The names of files that may lie among reviews without holding any. Their columns decide.
+BESIDE = re.compile(
+    r"(^|/)(meta_[^/]*|[^/]*catalog(ue)?|metadata|items|products|movies|(yelp_academic_dataset_)?(business|user))"
+    r"(\.[^/]*)?$",
+    re.IGNORECASE,
+)
+DELTA_LOG = re.compile(r"/_delta_log(/|$)")
 RECORD = re.compile(r"/(manifest|run|compare|tune)\.json$")  # of a corpus, a run, a comparison or a sweep
 UNFINISHED = re.compile(r"/\.preparing(/|$)")  # in a corpus that has no record yet
 LARGEST_RECORD = 64 << 20  # bytes
@@ -52,6 +63,9 @@ def list_files(source: str, output: str | None = None) -> list[SourceFile]:
         root, pattern = _literal_start(filesystem, path)
         files, seen = _walk(filesystem, root, pattern)
         names = sorted(name for name in files if not NOT_DATA.search(name[len(root) :]))
+        for table in {name[: log.start()] for name in seen if (log := DELTA_LOG.search(name))}:
+            current = _delta_files(filesystem, table)
+            names = [name for name in names if name in current or not name.startswith(f"{table}/")]
         if not names:
             raise UserError(f"no file matches {source}" if pattern else f"there are no files in {source}")
         if output is not None:
@@ -94,6 +108,29 @@ def _walk(filesystem: AbstractFileSystem, root: str, pattern: str) -> tuple[List
         is_folder = info["type"] != "file" and filesystem.isdir(name)
         files |= filesystem.find(name, detail=True) if is_folder else {name: info}
     return {name: info for name, info in files.items() if not name.endswith("/")}, seen | files
+
+
+def _delta_files(filesystem: AbstractFileSystem, table: str) -> set[str]:
+    """A Delta table's folder also holds the files of its earlier versions."""
+    from deltalake import DeltaTable
+    from deltalake.exceptions import DeltaError
+
+    with tempfile.TemporaryDirectory() as copy:  # so that only fsspec needs the way to a bucket
+        os.mkdir(f"{copy}/_delta_log")
+        for entry in filesystem.ls(f"{table}/_delta_log", detail=True):
+            if entry["type"] == "file" and (name := entry["name"].rpartition("/")[2]):
+                filesystem.get_file(entry["name"], f"{copy}/_delta_log/{name}")
+        try:
+            delta = DeltaTable(copy)
+            delta.to_pyarrow_dataset()  # refuses what changes a file's meaning, as deletion vectors do
+            return {
+                f"{table}/{unquote(path)}" for path in pa.table(delta.get_add_actions())["path"].to_pylist()
+            }
+        except DeltaError as error:
+            reason = " ".join(str(error).replace(copy, table).split())
+            raise UserError(
+                f"cannot read the Delta table {table}, so export it as Parquet: {reason}"
+            ) from None
 
 
 def _our_records(

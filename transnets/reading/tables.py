@@ -1,4 +1,4 @@
-"""Sources that are tables already: Parquet files, and data frames from pandas, Polars or Arrow."""
+"""Sources that are tables already: Parquet and Arrow files, and data frames from pandas, Polars or Arrow."""
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from transnets.reading.layouts import CATALOGUE, Layout, Records, find_layout
 from transnets.reading.lines import MOST_FILLER, UNDECODED
 from transnets.reading.settings import SourceSettings, check_settings
 from transnets.reading.sources import SourceFile
-from transnets.reading.values import spelled_out
+from transnets.reading.values import completed, spelled_out
 
 FRAME = "the data frame"  # its name in messages
 ROWS = 2048  # at a time: small enough that long reviews fit in memory
@@ -54,25 +54,55 @@ def read_stored(frame: StoredFrame) -> Iterator[Records]:
 
 
 def read_parquet(
-    source: SourceFile, stored: IO[bytes], settings: SourceSettings, needs: Sequence[str]
+    name: str, stored: IO[bytes], settings: SourceSettings, needs: Sequence[str], groups: Sequence[int] | None
 ) -> Iterator[Records]:
-    name, size, done = source.url, stored.seek(0, 2), 0
+    size, done = stored.seek(0, 2), 0
     with _parquet(name, stored) as file:
-        layout = find_layout(name, file.schema_arrow.names, settings, needs)
+        layout = _arrow_layout(name, file.schema_arrow, settings, needs)
         if "text" in needs and file.metadata.num_rows > MOST_FILLER + ROWS_A_BYTE * size:
             raise UserError(
                 f"{name} has {file.metadata.num_rows:,} rows in {size:,} bytes, which is past the limit of "
                 f"{ROWS_A_BYTE} to a byte: remove the empty and repeated ones"
             )
         rows = ROWS if "text" in needs else 64 * ROWS
-        groups = source.groups if isinstance(source, RowGroups) else None
-        for batch in file.iter_batches(rows, groups, sorted(set(layout.columns.values())), use_threads=False):
+        for batch in file.iter_batches(rows, groups, sorted(set(layout.stored.values())), use_threads=False):
             done += batch.num_rows
-            columns = {
-                role: _flat(name, column, batch[column], needs == CATALOGUE)
-                for role, column in layout.columns.items()
-            }
-            yield Records(layout, pa.table(columns), position=size * done // file.metadata.num_rows)
+            yield Records(layout, _roles(name, batch, layout), position=size * done // file.metadata.num_rows)
+
+
+def read_arrow(
+    name: str, stream: IO[bytes], settings: SourceSettings, needs: Sequence[str]
+) -> Iterator[Records]:
+    """Arrow's stream format, or its file format, Feather, for which `stream` must be able to seek."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    try:
+        if stream.seekable():
+            reader = pa.ipc.open_file(stream, options=options)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(stream, options=options)
+        layout = _arrow_layout(name, reader.schema, settings, needs)
+        for batch in batches:
+            for start in range(0, len(batch), ROWS):
+                yield Records(layout, _roles(name, batch[start : start + ROWS], layout))
+    except pa.ArrowException as error:
+        raise UserError(f"{name} is cut short or not Arrow: {' '.join(str(error).split())}") from None
+
+
+def _arrow_layout(name: str, schema: pa.Schema, settings: SourceSettings, needs: Sequence[str]) -> Layout:
+    names = schema.names if needs == CATALOGUE else _unnested(schema.empty_table()).column_names
+    return find_layout(name, names, settings, needs)
+
+
+def _unnested(table: pa.Table) -> pa.Table:
+    """A field inside a column becomes the column `outer.inner`."""
+    return _unnested(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+
+
+def _roles(name: str, batch: pa.RecordBatch, layout: Layout) -> pa.Table:
+    whole = CATALOGUE[0] in layout.columns
+    table = pa.table(batch) if whole else _unnested(pa.table(batch))
+    return pa.table({role: _flat(name, label, table[label], whole) for role, label in layout.stored.items()})
 
 
 def split_parquet(source: SourceFile, rows: int) -> Iterator[RowGroups]:
@@ -98,8 +128,8 @@ def _parquet(name: str, stored: IO[bytes]) -> Iterator[Any]:
 
 def read_frame(frame: Any, settings: SourceSettings, needs: Sequence[str]) -> Iterator[Records]:
     layout = frame_layout(column_labels(frame), settings, needs)
-    for table in role_columns(frame, layout, ROWS if "text" in needs else 64 * ROWS):
-        yield Records(layout, table)
+    tables = role_columns(frame, layout, ROWS if "text" in needs else 64 * ROWS)
+    yield from completed(Records(layout, table) for table in tables)
 
 
 def column_labels(frame: Any) -> list[Any]:

@@ -1,13 +1,15 @@
 """Unix times and dates, in their usual spellings, as seconds since 1970."""
 
+import re
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from transnets.errors import UserError
-from transnets.reading import engine
 from transnets.reading.layouts import Layout
-from transnets.reading.values import as_numbers, as_text
+from transnets.reading.values import as_numbers, as_text, is_text
 
 DAY = 86_400
 SPREADSHEET_1970 = 25_569  # a spreadsheet counts days from the end of 1899
@@ -20,8 +22,10 @@ def _formats(*dates: str) -> list[str]:
 
 
 NAMED = _formats(*(d.replace("%b", m) for d in ("%b %d %Y", "%d %b %Y", "%d-%b-%Y") for m in ("%b", "%B")))
+CLOCK = r"(?i)^(\d\d?:\d\d[\d:.]* ?([ap]m)?)?$"  # or an empty cell
 MONTH_FIRST = _formats("%m/%d/%Y", "%m-%d-%Y", "%m %d %Y")
 DAY_FIRST = _formats("%d/%m/%Y", "%d-%m-%Y", "%d %m %Y")
+ZONED = ["%a %b %d %H:%M:%S %z %Y", "%a %d %b %Y %H:%M:%S %z"]  # Goodreads's, and e-mail's
 DOTTED = _formats("%d.%m.%Y")
 
 QUERY = r"""
@@ -31,7 +35,8 @@ SELECT
           ELSE try_strptime(plain, $1) END),
     epoch(CASE WHEN regexp_matches(cell, '^\d\d?\D') THEN try_strptime(plain, $2) END),
     epoch(CASE WHEN regexp_matches(cell, '^\d\d?\D') THEN try_strptime(plain, $3) END)
-FROM (SELECT cell, replace(cell, ',', '') AS plain FROM cells)
+FROM (SELECT regexp_replace(cell, ' ([+-]\d\d:?\d\d)$', '\1') AS cell,
+             replace(regexp_replace(cell, '^Reviewed .*\bon ', ''), ',', '') AS plain FROM cells)
 """
 
 
@@ -42,12 +47,27 @@ class TimeReader:
         self.name, self.layout, self.date_format = name, layout, date_format
         self.month_first: bool | None = None
         self.has_read_any = False
+        self.role = "time"
+        if date_format and not re.search("%-?[yYGcxs]", date_format):
+            raise UserError(
+                f"--data.date_format is not a date format: {date_format!r} has no year, such as %Y"
+            )
 
-    def read(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Seconds since 1970, and null where a cell is empty or holds no time."""
+    def read(self, table: pa.Table) -> tuple[pa.ChunkedArray, int]:
+        """Seconds since 1970, or null, and how many of the cells that gave null have a digit in them."""
+        if "time" not in table.column_names:
+            return pa.chunked_array([pa.nulls(len(table), pa.int64())]), 0
+        if "time 1" in table.column_names:
+            clocks = pc.all(pc.match_substring_regex(as_text(table["time"]), CLOCK)).as_py()
+            self.role = "time 1" if clocks else "time"
+        times = self._read(table[self.role])
+        lost = pc.match_substring_regex(as_text(table[self.role].filter(times.is_null())), r"\d")
+        return times, pc.sum(lost, min_count=0).as_py()
+
+    def _read(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_timestamp(column.type):
             return column.cast(pa.timestamp("s", column.type.tz), safe=False).cast(pa.int64())
-        if column.type not in (pa.string(), pa.large_string()) and not self.date_format:
+        if not is_text(column) and not self.date_format:
             return _seconds(self._from_numbers(column))
         text = as_text(column)
         cells = pa.chunked_array([text.unique()])
@@ -68,7 +88,7 @@ class TimeReader:
         times = as_numbers(column).to_numpy()
         for _ in ("milli", "micro", "nano"):
             times = np.where(np.abs(times) >= 1e11, times / 1000, times)
-        if "date" in self.layout.columns["time"].casefold():  # where no Unix time falls in 1970
+        if "date" in self.layout.columns[self.role].casefold():  # where no Unix time falls in 1970
             times = np.where((times > 20_000) & (times < 80_000), (times - SPREADSHEET_1970) * DAY, times)
             packed = np.flatnonzero((times > 19_000_000) & (times < 21_000_000))
             digits = pa.array(times[packed].astype(np.int64)).cast(pa.string())
@@ -78,7 +98,7 @@ class TimeReader:
     def _from_dates(self, cells: pa.ChunkedArray) -> np.ndarray:
         if self.date_format:
             return _query(cells, "SELECT epoch(try_strptime(cell, $1)) FROM cells", self.date_format)[0]
-        certain, by_month, by_day = _query(cells, QUERY, NAMED + DOTTED, MONTH_FIRST, DAY_FIRST)
+        certain, by_month, by_day = _query(cells, QUERY, NAMED + DOTTED + ZONED, MONTH_FIRST, DAY_FIRST)
         only_month, only_day = np.isnan(by_day) > np.isnan(by_month), np.isnan(by_month) > np.isnan(by_day)
         shows = {order for order, only in ((True, only_month), (False, only_day)) if only.any()}
         if self.month_first is not None:
@@ -100,7 +120,7 @@ class TimeReader:
 def _query(cells: pa.ChunkedArray, query: str, *formats: str | list[str]) -> list[np.ndarray]:
     import duckdb
 
-    with engine.connect() as database:
+    with connect() as database:
         database.register("cells", pa.table({"cell": cells}))
         try:
             result = database.sql(query, params=formats).to_arrow_table()
@@ -114,3 +134,14 @@ def _query(cells: pa.ChunkedArray, query: str, *formats: str | list[str]) -> lis
 def _seconds(times: np.ndarray) -> pa.ChunkedArray:
     """Whole seconds, allowing for the rounding in a spreadsheet's fractions of a day."""
     return pa.chunked_array([pa.array(np.floor(times + 1e-4), from_pandas=True).cast(pa.int64())])
+
+
+def connect() -> Any:
+    """A private DuckDB in memory, with one thread, that never fetches or loads an extension."""
+    import duckdb  # most JSON and Parquet files never need it
+
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
+    )
+    connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+    return connection

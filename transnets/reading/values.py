@@ -1,6 +1,10 @@
-"""Cells, whatever type their file gave them, as ids and numbers."""
+"""Cells, whatever type their file gave them, as ids, texts and ratings."""
 
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +12,45 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transnets.errors import UserError
+from transnets.reading.layouts import Records
 
 LONGEST_ID = 1024  # characters
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+FLOAT_ID = r"^(-?\d+)\.0$"
+SCORE = re.compile(  # 4 stars, 4/5, rated 4.0 out of 5 stars
+    r"(?:rated |rating:? )?(\d+(?:[.,]\d+)?)[ -]?(?:stars?|★|⭐)?"
+    r"(?: ?(?:/|out of|of|von|sur|de|su) ?(\d+)(?:[.,]0)?(?: ?[^\W\d]+)?)?"
+)
+THUMBS = dict.fromkeys(("true", "yes", "recommended", "thumbs up", "like", "👍"), 1.0) | dict.fromkeys(
+    ("false", "no", "not recommended", "thumbs down", "dislike", "👎"), 0.0
+)
+
+
+def completed(records: Iterable[Records]) -> Iterator[Records]:
+    """With the columns that folders' names give, and without the `.0` that pandas adds to a column of ids.
+
+    The first stretch of a table that has any ids shows whether all of them are so written.
+    """
+    layout = None
+    floats: dict[str, bool] = {}
+    for part in records:
+        if part.layout is not layout:
+            layout, floats = part.layout, {}
+        table = part.table
+        for role, value in layout.given.items():
+            table = table.append_column(role, pa.repeat(value, len(table)))
+        for place, role in enumerate(table.column_names):
+            if role in ("user", "item", "item_id") and is_text(table[role]) and floats.get(role, True):
+                ids = as_text(table[role])
+                if role not in floats and len(filled := ids.filter(pc.not_equal(ids, ""))):
+                    floats[role] = pc.all(pc.match_substring_regex(filled, FLOAT_ID)).as_py()
+                if floats.get(role):
+                    table = table.set_column(place, role, pc.replace_substring_regex(ids, FLOAT_ID, r"\1"))
+        yield replace(part, table=table)
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.string(), pa.large_string())
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -60,3 +100,23 @@ def as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
         column = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
     numbers = column.cast(pa.float64(), safe=False)
     return pc.if_else(pc.is_finite(numbers), numbers, None)
+
+
+def as_ratings(name: str, column: pa.ChunkedArray, scale: tuple[float, float] | None) -> pa.ChunkedArray:
+    """Numbers, however they are spelled, with null for what is no rating. `name` is the file's."""
+    numbers = as_numbers(column)
+    if not (numbers.null_count and is_text(column)):
+        return numbers
+    text = pc.utf8_lower(as_text(column))
+    ratings, tops = {}, {scale[1]: f"the scale ends at {scale[1]:g}"} if scale else {}
+    for cell in text.filter(numbers.is_null()).unique().to_pylist():
+        if score := SCORE.fullmatch(unicodedata.normalize("NFKC", cell)):
+            ratings[cell] = float(score[1].replace(",", "."))
+            if score[2] and len(tops := {float(score[2]): f"one is {cell[:40]!r}"} | tops) > 1:
+                raise UserError(f"{name} has ratings on two scales: {', and '.join(tops.values())}")
+        elif re.fullmatch("([★⭐]\ufe0f?)+☆*", cell):
+            ratings[cell] = len(re.findall("[★⭐]", cell))
+    if {*ratings.values(), *numbers.unique().to_pylist(), *(scale or ())} <= {0, 1, None}:
+        ratings |= THUMBS  # among stars, a thumb up must not pass for one star
+    places = pc.index_in(text, pa.array(ratings, text.type))
+    return pc.coalesce(numbers, pa.chunked_array([list(ratings.values())], pa.float64()).take(places))

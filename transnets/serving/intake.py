@@ -41,9 +41,9 @@ def read_new(predictor: Predictor, reviews: Any, reading: SourceSettings) -> Int
     reading = replace(reading, scale=[low, high] if low < high else None, anonymous=anonymous)
     if isinstance(reviews, str | os.PathLike):
         files = list_files(os.fspath(reviews))
-        batches = [batch for file in files for batch in read_reviews(file, reading, require_rating=False)]
+        batches = [batch for file in files for batch in read_reviews(file, reading)]
     else:
-        batches = list(frame_reviews(reviews, reading, require_rating=False))
+        batches = list(frame_reviews(reviews, reading))
     return Intake(
         pa.concat_tables([REVIEW_SCHEMA.empty_table(), *(batch.table for batch in batches)]),
         sum((Counter(batch.dropped) for batch in batches), Counter()),
