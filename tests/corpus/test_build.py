@@ -210,6 +210,14 @@ def test_the_summary_explains_a_great_loss_and_escapes_ids(tmp_path):
     assert r"'\x1b[2Jgu\nest' 5, 'b' 1" in summary
 
 
+def test_the_summary_names_the_id_behind_many_repeats_and_counts_lost_times(tmp_path):
+    rows = [f"#NAME?,x,{n},2021-01-13\n" for n in range(4)] + ["b,x,1,2021-01-13\n", "b,x,2,week 3\n"]
+    (source := tmp_path / "a.csv").write_text("user_id,item_id,rating,date\n" + "".join(rows))
+    summary = describe(build_corpus(DataSettings(source=str(source)), str(tmp_path / "corpus")).manifest)
+    assert "3 of the repeats are by '#NAME?': if that id stands for many people" in summary
+    assert "1 rows have a time that cannot be read" in summary
+
+
 def test_the_generated_benchmark_file_and_its_awkward_shapes(tmp_path):
     source = str(tmp_path / "generated.json.gz")
     rows = generate(source, fraction=0.0001, big_item=500, big_user=300, long_review=1_000_000)

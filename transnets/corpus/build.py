@@ -70,7 +70,8 @@ class _Builder:
     def __init__(self, request: Request, staging: str, flat_map: FlatMap) -> None:
         self.request, self.data, self.url = request, request.data, request.url
         self.staging, self.flat_map = staging, flat_map
-        self.rows = 0
+        self.rows = self.untimed = 0
+        self.repeater = 0, ""
         self.catalogue: dict[str, int] | None = None
         self.dropped: Counter[str] = Counter()
         self.digest, self.writer = hashlib.sha256(), Writer(self.url)
@@ -110,6 +111,7 @@ class _Builder:
         with Progress("reading", sum(file.size for file in chain(*by_split)), "bytes") as progress:
             for report in self.flat_map(partial(stage, self.data, self.staging), tasks):
                 self.rows += report.rows
+                self.untimed += report.untimed
                 self.dropped += report.dropped
                 spills += report.spills
                 progress.advance(report.progress)
@@ -124,6 +126,7 @@ class _Builder:
             for rows in self.flat_map(distinct_rows, ranges):
                 tables.append(rows.table)
                 pairs += rows.pairs
+                self.repeater = max(self.repeater, rows.repeater)
                 self.dropped += rows.dropped
                 progress.advance(len(rows.table) + rows.dropped.total())
         ratings = select(rows := Selection(pa.concat_tables(tables)), self.data)
@@ -210,6 +213,8 @@ class _Builder:
             shards=list_shards(parts),
             words=words,
             catalogue=self.catalogue,
+            untimed=self.untimed,
+            repeater={"id": self.repeater[1], "rows": self.repeater[0]} if self.repeater[0] else None,
             largest_users=[
                 {"id": ratings.user_ids[user].as_py(), "rows": int(sizes[user])}
                 for user in np.argsort(-sizes, kind="stable")[:LARGEST_USERS]

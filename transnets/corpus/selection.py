@@ -49,6 +49,7 @@ class Selection:
     def __init__(self, table: pa.Table) -> None:
         self.table, self.pairs = table, [table.select(PAIR).schema.empty_table()]
         self.dropped: Counter[str] = Counter()
+        self.repeater = 0, ""  # the most repeats of one user, and who that is
 
     def keep(self, rows: np.ndarray, reason: str | None) -> None:
         """`rows` are numbers or a mask. With no `reason`, the others have been counted already."""
@@ -60,6 +61,10 @@ class Selection:
             self.dropped[reason] += int(np.count_nonzero(~kept))
         if reason != "repeat":
             self.pairs.append(self.table.select(PAIR).filter(~kept))
+        else:
+            names, users = _number(self.table["user_id"].filter(~kept))
+            counts = np.bincount(users)
+            self.repeater = int(counts.max()), pc.max(names.filter(counts == counts.max())).as_py()
         self.table = self.table.filter(kept)
 
 

@@ -61,6 +61,7 @@ class Reading:
 
     progress: int = 0  # stored bytes
     rows: int = 0
+    untimed: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     spills: list[Spill] = field(default_factory=list)
 
@@ -111,6 +112,7 @@ def stage(settings: SourceSettings, folder: str, task: Task) -> Iterator[Reading
         for batch in read_reviews(file, settings):
             report.progress += batch.progress
             report.rows += batch.rows
+            report.untimed += batch.untimed
             report.dropped.update(batch.dropped)
             for table, mark in (batch.table, origin), (batch.misrated, MISRATED):
                 tables.append(table.append_column("origin", pa.array(np.full(len(table), mark, np.uint8))))

@@ -80,6 +80,8 @@ class Manifest:
     shards: dict[str, list[dict[str, Any]]]  # for those, `ratings` and `texts`: each one's `path` and `rows`
     words: int = 0  # in the vocabulary, without UNKNOWN
     largest_users: list[dict[str, Any]] = field(default_factory=list)  # `id` and `rows`, most rows first
+    untimed: int = 0  # rows whose time could not be read
+    repeater: dict[str, Any] | None = None  # the user with the most repeats: `id`, and those `rows`
     catalogue: dict[str, int] | None = None  # its `rows`, and how many of those items are `reviewed`
 
 

@@ -24,6 +24,13 @@ def describe(manifest: Manifest) -> str:
     for reason in reasons:
         meaning = f" ({MEANINGS[reason]})" if reason in MEANINGS else ""
         lines.append(f"  dropped {manifest.dropped[reason]:,}: {reason}{meaning}")
+    if (user := manifest.repeater) and user["rows"] >= max(3, manifest.dropped["repeat"] / 10):
+        lines.append(
+            f"{user['rows']:,} of the repeats are by {_show(user['id'])}: "
+            "if that id stands for many people, list it in --data.anonymous"
+        )
+    if manifest.untimed:
+        lines.append(f"{manifest.untimed:,} rows have a time that cannot be read: see --data.date_format")
     if manifest.kept < manifest.rows / 2:
         advice = ADVICE.get(reasons[0], "check that the columns and the rating scale are the right ones")
         lines.append(f"Most rows were lost, chiefly as {reasons[0]}: {advice}")
