@@ -11,8 +11,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, TableFeatures, write_deltalake
 
+from transnets import storage
 from transnets.errors import UserError
 from transnets.reading import jsonl, lines
 from transnets.reading.catalogue import read_catalogue
@@ -73,6 +73,8 @@ def hive_csv(path):
 
 
 def delta(path):
+    from deltalake import DeltaTable, write_deltalake
+
     write_deltalake(path, pa.table(pd.concat([FRAME, FRAME.assign(user_id=104)])), partition_by="item_id")
     DeltaTable(path).delete("user_id = 104")
 
@@ -116,6 +118,14 @@ def test_every_form_gives_the_same_rows(form, tmp_path, read):
     assert in_order(read(tmp_path).table.to_pylist()) == in_order(ROWS)
     pairs = pa.concat_tables(read_questions(list_files(str(tmp_path)), SourceSettings(), PAIR))
     assert sorted(pairs["user_id"].to_pylist()) == ["101", "101", "102", "103"]
+
+
+def test_the_forms_that_seek_in_a_bucket(tmp_path, bucket, read):
+    for form in (forms := ["Delta", "Feather", "workbook", "zip"]):
+        SAVERS[form](tmp_path / form)
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        storage.copy(str(path), f"{bucket}/{path.relative_to(tmp_path)}")
+    assert in_order(read(bucket).table.to_pylist()) == in_order(ROWS * len(forms))
 
 
 @pytest.mark.parametrize("form", ["workbook", "zip", "tar"])
@@ -166,6 +176,8 @@ def test_backslashes_stay_in_a_file_that_doubles_its_quotes(write, read):
 
 
 def test_a_glob_in_a_delta_table_and_a_feature_that_changes_its_files(tmp_path, read):
+    from deltalake import DeltaTable, TableFeatures
+
     delta(tmp_path)
     assert read(f"{tmp_path}/*/*.parquet").rows == 4
     DeltaTable(tmp_path).alter.add_feature(
