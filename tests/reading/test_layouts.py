@@ -8,7 +8,7 @@ import pytest
 
 from transnets.errors import UserError
 from transnets.reading.reviews import frame_reviews
-from transnets.reading.settings import ColumnSettings, SourceSettings
+from transnets.reading.settings import ColumnSettings, LaterSettings, SourceSettings
 
 DAY = 1_464_393_600  # 2016-05-28
 STARS = (1.0, 5.0)
@@ -139,6 +139,12 @@ def test_several_columns_make_up_a_text(write, read):
     assert batch.table["text"].to_pylist() == ["A\na", "b", "C"]
     with pytest.raises(UserError, match=r"no column 'foot' \(--data.columns.text\)"):
         read(write("a.csv", frame.to_csv()), columns=ColumnSettings(text=["head", "foot"]))
+
+
+def test_a_later_file_may_have_only_some_of_the_text_columns():
+    later = LaterSettings(trained_on=ColumnSettings(text=["head", "body"]))
+    [batch] = frame_reviews(pd.DataFrame({"user_id": ["u"], "item_id": "i", "body": "b"}), later)
+    assert batch.table["text"].to_pylist() == ["b"]
 
 
 def test_a_flag_changes_one_column_of_a_known_layout(write, read):

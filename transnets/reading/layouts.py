@@ -146,7 +146,9 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
                 f"{name} has no column {flag!r} (--data.columns.{role.split()[0]}); it has {_listed(header)}"
             )
     usual = _flags(settings.usual_columns(), [role for role in wanted if role not in flags])
-    flags |= {role: flag for role, flag in usual.items() if matches(flag)}
+    texts = [flag for role, flag in usual.items() if role.startswith("text") and matches(flag)]
+    flags |= {role: flag for role, flag in usual.items() if matches(flag) and not role.startswith("text")}
+    flags |= _flags(ColumnSettings(text=texts or None), ["text"])
 
     def present(layout: Layout) -> dict[str, list[str]]:
         time = next((time for time in (layout.columns.get("time"), *TIME_NAMES) if matches(time)), "")
