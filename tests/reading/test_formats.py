@@ -142,6 +142,13 @@ def test_a_json_document_reads_back_wherever_blocks_end(form, block, tmp_path, r
     assert read(tmp_path).table.to_pylist() == ROWS
 
 
+def test_a_packed_tar_is_checked_to_its_end(tmp_path, read):
+    SAVERS["tar"](tmp_path / "a")
+    (path := tmp_path / "a.tar.gz").write_bytes(path.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(UserError, match="CRC check failed"):
+        read(path)
+
+
 def test_one_json_object_has_a_limit(write, read, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK", 100)
     monkeypatch.setattr(jsonl, "LARGEST_VALUE", 1000)

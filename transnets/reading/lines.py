@@ -32,6 +32,7 @@ class Unpacked(io.RawIOBase):
         self.name, self._packed = name, packed
         self._read = getattr(source, "read1", source.read)  # `read` would lose what came just before damage
         self._done = self._stretch_start = self._packed_start = 0
+        self._ended = False
 
     def readable(self) -> bool:
         return True
@@ -40,7 +41,8 @@ class Unpacked(io.RawIOBase):
         return self._done
 
     def readinto(self, buffer: Any) -> int:
-        content = self._read(len(buffer))
+        content = b"" if self._ended else self._read(len(buffer))  # aiohttp complains of reads past the end
+        self._ended = not content
         buffer[: len(content)] = content
         self._done += len(content)
         if (stretch := self._done - self._stretch_start) >= STRETCH:

@@ -101,6 +101,8 @@ class _Reader:
             with tarfile.open(fileobj=stream, mode="r|") as tar:
                 files = ((entry.name, partial(tar.extractfile, entry)) for entry in tar if entry.isfile())
                 yield from inner.members(name, files, stream)
+            while stream.read1():  # a checksum comes only at the end of what was compressed
+                pass
         elif head.startswith((b"PK\3\4", XLS, PARQUET, ARROW_FILE)):
             with _seekable(stream, None if self.layers or name.startswith(WEB) else source) as stored:
                 if head.startswith(PARQUET):
