@@ -8,6 +8,7 @@ import pytest
 
 from transnets import storage
 from transnets.errors import UserError
+from transnets.reading.records import is_parquet
 from transnets.reading.sources import list_files
 
 REVIEW = b'{"user_id":"u","business_id":"i","stars":4,"text":"ok"}\n'
@@ -46,6 +47,7 @@ def test_parquet_beside_json(folder, read):
     with storage.writing(f"{folder}/f.parquet") as file:
         pyarrow.parquet.write_table(pyarrow.json.read_json(io.BytesIO(REVIEW)), file)
     assert read(folder)["text"] == ["ok"] * 5
+    assert [file.url for file in list_files(folder) if is_parquet(file)] == [f"{folder}/f.parquet"]
 
 
 def test_links_are_followed_and_pipes_refused(tmp_path, write):

@@ -55,7 +55,11 @@ Member = tuple[str, Callable[[], Any]]  # a name, and what opens it
 def is_parquet(file: SourceFile) -> bool:
     """Whether it is Parquet that can be read from the middle."""
     filesystem, path = storage.locate(file.url)
-    return file.size > 0 and not file.url.startswith(WEB) and filesystem.cat_file(path, 0, 4) == PARQUET
+    return (
+        file.size > 0
+        and not file.url.startswith(WEB)
+        and filesystem.cat_file(path, start=0, end=4) == PARQUET
+    )
 
 
 def read_records(
