@@ -1,0 +1,185 @@
+"""What a ranker holds on each item, and how new rows and catalogue entries change it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+
+from transnets.corpus.reviews import NO_TIME
+from transnets.ranking import signals
+from transnets.ranking.blend import TERMS
+from transnets.ranking.timeline import Timeline, liking
+from transnets.ranking.words import Sparse, Words, unit
+
+Table = dict[str, np.ndarray]  # arrays with a row for each item
+
+# The places in a user's rows at which to look, how fast their weights fall, and how many items to keep.
+WINDOWS = {
+    "next": (np.arange(1, 5), 1.0, 48),
+    "previous": (-np.arange(1, 5), 1.0, 48),
+    "near": (np.setdiff1d(np.arange(-16, 17), 0), 0.3, 128),
+}
+TREND_CELLS, FEWEST_PERIODS, MOST_PERIODS = 1 << 24, 16, 256  # the cells are periods × items
+LEVEL = np.float32(1 / 16)  # a trend's byte counts these, of log(1 + rows)
+LATEST, LATELY = 0.01, 0.06  # of the training rows
+USUAL_LIKING, LIKING_SHRINKAGE = 0.7, 5
+
+
+class Tally(IntEnum):
+    """The columns of an item's `tallies`, which are sums over its rows."""
+
+    ROWS = 0
+    LIKING = 1  # above the usual
+    LATEST = 2
+    LATELY = 3
+    TEXTS = 4
+    ADDED = 5  # after training
+
+
+def sparse(table: Table, name: str) -> Sparse:
+    return Sparse(table[f"{name}.keys"], table[f"{name}.weights"])
+
+
+def columns(**named: Sparse) -> Table:
+    return {f"{name}.{part}": array for name, rows in named.items() for part, array in rows._asdict().items()}
+
+
+def with_vectors(table: Table, vectors: np.ndarray) -> Table:
+    return table | {"vector": unit(vectors), "length": np.linalg.norm(vectors, axis=1, keepdims=True)}
+
+
+def tallies(item: np.ndarray, items: int, parts: dict[Tally, np.ndarray]) -> np.ndarray:
+    sums = np.zeros((items, len(Tally)), np.float32)
+    for tally, values in parts.items():
+        sums[:, tally] = np.bincount(item, np.nan_to_num(values), items)
+    return sums
+
+
+def standing(sums: np.ndarray) -> np.ndarray:
+    """The blend's `item` features, from `tallies`."""
+    rows, liked, latest, lately = np.moveaxis(sums, -1, 0)[:4]
+    features = (
+        np.log1p(rows),
+        rows == 0,
+        liked / (rows + LIKING_SHRINKAGE),
+        np.log1p(latest),
+        np.log1p(lately),
+    )
+    return np.stack(features, axis=-1, dtype=np.float32)
+
+
+def trained_table(timeline: Timeline, words: Words, vectors: np.ndarray) -> Table:
+    reviews, rows, items = timeline.reviews, timeline.training, len(vectors)
+    user, item, time = reviews.user[rows], reviews.item[rows], reviews.time[rows]
+    parts = {
+        Tally.ROWS: np.ones(len(rows)),
+        Tally.LIKING: liking(reviews.rating[rows], timeline.scale) - USUAL_LIKING,
+        Tally.LATEST: newest(time, LATEST),
+        Tally.LATELY: newest(time, LATELY),
+        Tally.TEXTS: np.diff(reviews.texts.offsets)[rows] > 0,
+    }
+    near = {name: signals.neighbours(user, item, items, *window) for name, window in WINDOWS.items()}
+    table = columns(listed=words.listed, said=words.said, **near)
+    return with_vectors(table | {"topics": words.topics, "tallies": tallies(item, items, parts)}, vectors)
+
+
+def newest(times: np.ndarray, share: float) -> np.ndarray:
+    """Which are among the latest `share` of those that are known."""
+    known = times[times != NO_TIME]
+    return times >= np.quantile(known, 1 - share, method="lower") if len(known) else times != NO_TIME
+
+
+def trends(timeline: Timeline, items: int) -> Table:
+    """Time is cut at `edges` into periods with equally many training rows.
+
+    `levels` [periods, 4, items] counts rows in a period, shortly before, shortly after, and ever after.
+    """
+    reviews, rows = timeline.reviews, timeline.training
+    rows = rows[reviews.time[rows] != NO_TIME]
+    times, wanted = np.sort(reviews.time[rows]), np.clip(TREND_CELLS // items, FEWEST_PERIODS, MOST_PERIODS)
+    edges = np.unique(times[len(times) * np.arange(wanted) // wanted])[1:] if len(times) else times
+    periods = len(edges) + 1
+    cells = (edges.searchsorted(reviews.time[rows], "right") + 1) * items + reviews.item[rows]
+    before = np.bincount(cells, minlength=(periods + 1) * items).reshape(-1, items).cumsum(axis=0)
+    levels, reach = np.zeros((periods, 4, items), np.uint8), max(1, periods // 20)
+    for period in range(periods):
+        after = min(period + 1, periods - reach)  # the last periods have the latest rows as their future
+        spans = (
+            (period, period + 1),
+            (max(0, period - reach), period + 1),
+            (after, after + reach),
+            (after, periods),
+        )
+        for kind, (start, stop) in enumerate(spans):
+            levels[period, kind] = (
+                (np.log1p(before[stop] - before[start], dtype=np.float32) / LEVEL).clip(max=255).round()
+            )
+    return {"edges": edges, "levels": levels}
+
+
+def indexed(table: Table, tokens: int) -> Table:
+    """What a scan of the table's items reads."""
+    index = {"standing": standing(table["tallies"]), "known": table["tallies"][:, Tally.ROWS] > 0}
+    index["known"] |= table["listed.weights"][:, 0] > 0
+    for name in ("vector", "topics"):
+        index[f"{name}.codes"], index[f"{name}.scales"] = signals.quantised(table[name])
+    return index | columns(
+        **{name: Sparse(*signals.postings(*sparse(table, name), tokens)) for name in TERMS}
+    )
+
+
+@dataclass(frozen=True)
+class Items:
+    """The trained items, and a second table for those that have changed or come since, which prevails."""
+
+    table: Table
+    index: Table
+    changed: np.ndarray  # item numbers, ascending
+    changed_table: Table
+    changed_index: Table
+
+    @classmethod
+    def of(cls, table: Table, index: Table) -> Self:
+        return cls(table, index, np.zeros(0, np.int64), {name: rows[:0] for name, rows in table.items()}, {})
+
+    @property
+    def trained(self) -> int:
+        return len(self.index["known"])
+
+    def __len__(self) -> int:
+        return max(self.trained, self.changed.max(initial=0) + 1)
+
+    def whole(self, trained: np.ndarray, changed: np.ndarray | None) -> np.ndarray:
+        """One array over all items, on its last axis, from one for each table."""
+        if changed is None:
+            return trained
+        values = np.zeros((*trained.shape[:-1], len(self)), trained.dtype)
+        values[..., : self.trained], values[..., self.changed] = trained, changed
+        return values
+
+    def take(self, items: np.ndarray) -> Table:
+        """A copy of the rows of `items`. Those of an item that is in neither table are zero."""
+        table = {name: rows[items.clip(max=self.trained - 1)] for name, rows in self.table.items()}
+        changed = np.isin(items, self.changed)
+        for name, rows in table.items():
+            rows[items >= self.trained] = 0
+            rows[changed] = self.changed_table[name][self.changed.searchsorted(items[changed])]
+        return table
+
+    def locate(self, items: np.ndarray) -> tuple[Table, np.ndarray]:
+        """A table that holds `items`, and their places in it. -1 stays -1."""
+        if items.max(initial=0) < self.trained and not (
+            len(self.changed) and np.isin(items, self.changed).any()
+        ):
+            return self.table, items
+        distinct = np.unique(items[items >= 0])
+        return self.take(distinct), np.where(items < 0, -1, distinct.searchsorted(items)).astype(np.int32)
+
+    def including(self, items: np.ndarray, table: Table, tokens: int) -> "Items":
+        """With `table` as the rows of `items`, which are distinct."""
+        changed, places = np.unique(np.append(items, self.changed), return_index=True)
+        both = {
+            name: np.concatenate([table[name], rows])[places] for name, rows in self.changed_table.items()
+        }
+        return Items(self.table, self.index, changed, both, indexed(both, tokens))

@@ -1,0 +1,207 @@
+"""Each user's rows in order of time, and the histories that a ranker is asked about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from transnets.corpus.hashing import hash_strings
+from transnets.corpus.reviews import NO_TIME, Reviews, Split, Texts
+
+LENGTH = 64  # of a user's latest rows, which are all that a ranker reads
+LIKED = 0.75  # of the way up the scale: 4 stars of 1 to 5
+FIELDS: dict[str, Any] = {"item": np.int32(-1), "rating": np.float32(np.nan), "time": np.int64(NO_TIME)}
+
+
+def no_texts(count: int) -> Texts:
+    return Texts(np.zeros(0, np.uint16), np.zeros(count + 1, np.int64))
+
+
+def join_texts(parts: Sequence[Texts]) -> Texts:
+    tokens = [part.tokens[part.offsets[0] : part.offsets[-1]] for part in parts]
+    lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+    return Texts(np.concatenate(tokens), lengths.cumsum())
+
+
+def picked(lists: Sequence[np.ndarray], part: slice | np.ndarray) -> list[np.ndarray]:
+    return list(lists[part]) if isinstance(part, slice) else [lists[line] for line in part]
+
+
+def luck(numbers: np.ndarray, seed: int | np.ndarray = 0) -> np.ndarray:
+    """A uint64 hash of each number, to break ties in a way that tells nothing."""
+    return hash_strings(pa.array(numbers).cast(pa.large_string()), seed)
+
+
+@dataclass(frozen=True)
+class Histories:
+    """A batch of queries. The arrays are [queries, LENGTH], the latest event first, padded as in FIELDS."""
+
+    item: np.ndarray
+    rating: np.ndarray
+    time: np.ndarray
+    row: np.ndarray  # the event's number in the timeline, or -1
+    text: np.ndarray  # its place in `texts`, or -1
+    texts: Texts
+    had: list[np.ndarray]  # all of each user's items, however old
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    @classmethod
+    def of(
+        cls,
+        items: Sequence[int] | np.ndarray,
+        ratings: np.ndarray | None = None,
+        times: np.ndarray | None = None,
+        texts: Texts | None = None,
+    ) -> "Histories":
+        """One history that belongs to no user. The events are given oldest first."""
+        places = _latest_first([np.arange(len(items))])
+        given = zip((items, ratings, times), FIELDS.values(), strict=True)
+        item, rating, time = (
+            np.full(places.shape, pad) if values is None else np.append(values, pad).astype(pad.dtype)[places]
+            for values, pad in given
+        )
+        texts = no_texts(len(items)) if texts is None else texts
+        return cls(item, rating, time, np.full(places.shape, -1), places, texts, [np.array(items, np.int32)])
+
+    @classmethod
+    def join(cls, parts: Sequence["Histories"]) -> "Histories":
+        firsts = np.cumsum([0, *(len(part.texts) for part in parts)])
+        text = [np.where(p.text < 0, -1, p.text + first) for p, first in zip(parts, firsts, strict=False)]
+        item, rating, time, row = (np.vstack([getattr(p, name) for p in parts]) for name in (*FIELDS, "row"))
+        texts, had = join_texts([part.texts for part in parts]), [had for part in parts for had in part.had]
+        return cls(item, rating, time, row, np.vstack(text), texts, had)
+
+    def __getitem__(self, part: slice | np.ndarray) -> Self:
+        arrays = {name: getattr(self, name)[part] for name in (*FIELDS, "row", "text")}
+        return replace(self, had=picked(self.had, part), **arrays)
+
+    def bare(self) -> Self:
+        """With nothing but the items."""
+        pads = {name: np.full_like(getattr(self, name), FIELDS[name]) for name in ("rating", "time")}
+        return replace(self, text=np.full_like(self.text, -1), **pads)
+
+    def keeping(self, kept: np.ndarray) -> Self:
+        """With only the events that are `kept` [queries, LENGTH]. A single history serves every line."""
+        places = np.sort(np.where(kept, np.arange(LENGTH), LENGTH), axis=1)
+        arrays: dict[str, Any] = {
+            name: np.take_along_axis(np.insert(getattr(self, name), LENGTH, pad, axis=1), places, axis=1)
+            for name, pad in (FIELDS | {"row": -1, "text": -1}).items()
+        }
+        return replace(self, had=self.had * (len(kept) // len(self)), **arrays)
+
+
+class Timeline:
+    """Rows of one instant are ordered by split and then by a hash. Rows with no time count as the oldest."""
+
+    def __init__(self, reviews: Reviews, order: np.ndarray | None = None, starts: np.ndarray | None = None):
+        """User u's rows are `order[starts[u]:starts[u + 1]]`. Both are worked out unless they are given."""
+        if order is None or starts is None:
+            ties = luck(reviews.item, luck(reviews.user))
+            order = np.lexsort((ties, reviews.split, reviews.time, reviews.user))
+            starts = np.append(0, np.bincount(reviews.user, minlength=reviews.users).cumsum())
+        self.reviews, self.order, self.starts = reviews, order, starts
+        self._added: Reviews | None = None
+
+    @cached_property
+    def training(self) -> np.ndarray:
+        """The training rows, user by user and in order."""
+        return self.order[self.reviews.split[self.order] == Split.TRAIN]
+
+    @cached_property
+    def scale(self) -> tuple[float, float]:
+        """The lowest and the highest training rating."""
+        ratings = self.reviews.rating[self.training]
+        ratings = ratings[~np.isnan(ratings)]
+        return (float(ratings.min()), float(ratings.max())) if len(ratings) else (0.0, 1.0)
+
+    def including(self, rows: Reviews) -> "Timeline":
+        """With `rows` as their users' latest, numbered on from the corpus's and from earlier additions."""
+        timeline, old = Timeline(self.reviews, self.order, self.starts), self._added
+        if old is not None:
+            arrays: dict[str, Any] = {
+                name: np.append(getattr(old, name), getattr(rows, name)) for name in ("user", *FIELDS)
+            }
+            rows = replace(rows, texts=join_texts([old.texts, rows.texts]), **arrays)
+        timeline._added = rows
+        return timeline
+
+    def of_users(self, users: Sequence[int] | np.ndarray) -> Histories:
+        """All that each user has done, in every split. A user who is unknown has an empty history."""
+        lists, had, added = [], [], self._added
+        for user in users:
+            rows = self._rows(user)
+            items = self.reviews.item[rows]
+            if added is not None and len(new := np.flatnonzero(added.user == user)):
+                times = np.where(added.time[new] == NO_TIME, np.inf, added.time[new])
+                new = new[times.argsort(kind="stable")]
+                rows, items = np.append(rows, new + len(self.order)), np.append(items, added.item[new])
+                last = np.sort(len(items) - 1 - np.unique(items[::-1], return_index=True)[1])  # of each item
+                rows, items = rows[last], items[last]
+            lists.append(rows)
+            had.append(items)
+        return self._histories(lists, had)
+
+    def held_out(self, split: Split, most: int | None = None) -> np.ndarray:
+        """The rows of a split, user by user, or a fixed sample of them."""
+        rows = self.order[self.reviews.split[self.order] == split]
+        if most is None or len(rows) <= most:
+            return rows
+        return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+
+    def before(self, rows: np.ndarray) -> Histories:
+        """What the user had done before each held-out row, leaving out any later split.
+
+        `had` also holds the user's later rows of earlier splits, since a model has learnt from those.
+        """
+        reviews, lists, had, user, split = self.reviews, [], [], -1, -1
+        for row in rows:
+            if (user, split) != (reviews.user[row], reviews.split[row]):
+                user, split = reviews.user[row], reviews.split[row]
+                own = self._rows(user)
+                own = own[reviews.split[own] <= split]
+                items, learnt = reviews.item[own], reviews.split[own] < split
+            place = (own == row).argmax()
+            lists.append(own[:place])
+            had.append(np.concatenate([items[:place], items[place:][learnt[place:]]]))
+        return self._histories(lists, had)
+
+    def batches(self, rows: np.ndarray, size: int = 256) -> Iterator[tuple[np.ndarray, Histories]]:
+        """Held-out rows, some at a time, with what came `before` them."""
+        for start in range(0, len(rows), size):
+            yield (part := rows[start : start + size]), self.before(part)
+
+    def _rows(self, user: int) -> np.ndarray:
+        known = 0 <= user < len(self.starts) - 1
+        return self.order[self.starts[user] : self.starts[user + 1]] if known else self.order[:0]
+
+    def _histories(self, lists: list[np.ndarray], had: list[np.ndarray]) -> Histories:
+        row = _latest_first(lists)
+        distinct = np.unique(row[row >= 0])
+        text, old = np.where(row < 0, -1, distinct.searchsorted(row)), distinct.searchsorted(len(self.order))
+        sources = [(self.reviews, distinct[:old])]
+        if self._added is not None:
+            sources.append((self._added, distinct[old:] - len(self.order)))
+        item, rating, time = (
+            np.concatenate([*(getattr(source, name)[rows] for source, rows in sources), [pad]])[text]
+            for name, pad in FIELDS.items()
+        )
+        texts = join_texts([source.texts.take(rows) for source, rows in sources])
+        return Histories(item, rating, time, row, text, texts, had)
+
+
+def liking(ratings: np.ndarray, scale: tuple[float, float]) -> np.ndarray:
+    """How far up the scale each rating is, from 0 to 1, or NaN."""
+    low, high = scale
+    return ((ratings - low) / (high - low) if high > low else ratings * 0 + 1).clip(0, 1)
+
+
+def _latest_first(lists: Sequence[np.ndarray]) -> np.ndarray:
+    table = np.full((len(lists), LENGTH), -1)
+    for line, values in zip(table, lists, strict=True):
+        line[: len(values)] = values[: -LENGTH - 1 : -1]
+    return table
