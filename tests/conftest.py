@@ -78,13 +78,31 @@ def anywhere(request, tmp_path):
 
 
 @pytest.fixture
+def mlflow_runs(tmp_path_factory, monkeypatch):
+    """A real MLflow store on disk. Returns a function that gives its client, and its runs by their names."""
+    monkeypatch.chdir(folder := tmp_path_factory.mktemp("mlflow"))  # the store keeps its files there
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+
+    def runs():
+        from mlflow import MlflowClient
+
+        found = (client := MlflowClient()).search_runs(
+            [client.get_experiment_by_name("transnets").experiment_id]
+        )
+        assert len({run.info.run_name for run in found}) == len(found)
+        return client, {run.info.run_name: run for run in found}
+
+    return runs
+
+
+@pytest.fixture
 def refusal(monkeypatch, capsys):
     """Runs a command that must be refused before Ray starts, and returns its one line."""
 
     def refusal(*arguments):
         capsys.readouterr()
         with monkeypatch.context() as patch:
-            for job in ("job", "prepare", "predict"):
+            for job in ("train", "prepare", "predict"):
                 patch.setattr(f"transnets.jobs.{job}.start_ray", lambda: pytest.fail("it started Ray"))
             status = main(list(map(str, arguments)))
         out, err = capsys.readouterr()

@@ -7,6 +7,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from transnets.runs.folder import RunFolder
+from transnets.stored import Damaged
 from transnets.training.checkpoints import Checkpoints
 
 # What a job may print on standard error. Anything else is noise.
@@ -25,7 +26,7 @@ def saved_step(run):
     """The step of the latest checkpoint, or 0."""
     try:
         state = Checkpoints(str(run)).latest()
-    except FileNotFoundError:  # the job pruned it just now
+    except Damaged:  # the job pruned it just now
         return 0
     return state.step if state else 0
 

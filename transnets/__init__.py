@@ -1,7 +1,7 @@
 """Learn recommendations from review text with TransNets (Catherine and Cohen, 2017)."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def train(
-    reviews: Any = None, run: str | os.PathLike[str] | None = None, settings: Mapping[str, Any] | None = None
+    reviews: Any = None,
+    run: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Any] = (),
 ) -> "Run":
     """Train a model as `transnets train` does. A run that has begun goes on, and a finished one is returned.
 
@@ -20,10 +23,11 @@ def train(
         reviews: A path or s3:// URL, a pandas, Polars or Arrow table, a Ray Dataset, or a prepared corpus.
         run: The run's folder. If unset, a new one under $TRANSNETS_STORAGE/runs.
         settings: The command's settings, dotted or nested, as in {"train.workers": 2}.
+        callbacks: Objects of `ray.train.UserCallback`, which hear the workers' metrics and checkpoints.
     """
     from transnets.jobs import api
 
-    return api.train(reviews, run, settings)
+    return api.train(reviews, run, settings, callbacks)
 
 
 def prepare(

@@ -129,9 +129,11 @@ class RunSettings:
 
     Args:
         dir: The run's folder, local or a URL. If unset, a new one under $TRANSNETS_STORAGE/runs.
+        track: Also log the settings, the curves and the report to MLflow, at $MLFLOW_TRACKING_URI.
     """
 
     dir: str | None = None
+    track: Literal["mlflow"] | None = None
 
 
 @dataclass

@@ -63,6 +63,6 @@ def interruptible() -> Iterator[None]:
         try:
             yield
         except BaseException:
-            if stops:  # DuckDB, Numba and Ray answer a signal with an error of their own
+            if stops:  # Numba and Ray answer a signal with an error of their own
                 raise stops[0] from None
             raise

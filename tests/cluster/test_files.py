@@ -11,10 +11,9 @@ import jsonschema
 import pytest
 import yaml
 from botocore.validate import validate_parameters
-from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from transnets.jobs.nodes import Nodes, groups_of
+from transnets.jobs.placement import Nodes, groups_of
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
 AWS = yaml.safe_load((CLUSTER / "aws.yaml").read_text())
@@ -141,8 +140,5 @@ def test_s3_accepts_the_manuals_lifecycle_rule():
     validate_parameters({"Bucket": "b", "LifecycleConfiguration": json.loads(rules)}, call.input_shape)
 
 
-def test_the_limits_of_both_autoscalers_are_understood():
-    [cluster] = manifests("RayCluster")
-    cluster["metadata"]["namespace"] = "default"
-    assert groups_of(_derive_autoscaling_config_from_ray_cr(cluster)) == (Nodes(0, 0), Nodes(32, 4, count=4))
-    assert groups_of(prepare_config(AWS)) == (Nodes(0, 0), Nodes(48, 4, count=4))
+def test_the_launchers_limits_are_understood():
+    assert groups_of(prepare_config(AWS)) == (Nodes(0, 0), Nodes(48, 4, number=4))

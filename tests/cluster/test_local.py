@@ -12,7 +12,6 @@ from tests.commands import CHECKOUT, alive, listening, psutil, run, wait_for
 READ = "import sys; from transnets import storage; print(storage.read_json(sys.argv[1])['verdict'])"
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(find_weed() is None, reason=MISSING)
 def test_the_local_cluster_takes_a_job_on_loopback_and_stops_whole(tmp_path):
     def local(action):

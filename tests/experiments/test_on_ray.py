@@ -14,12 +14,13 @@ from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
 from transnets.flags import parse, settings_parser
 from transnets.runs.folder import RunFolder
+from transnets.runs.watch import tracking
 
 SMALL = ["--model.filters", "8", "--model.document_tokens", "60"]
 
 
 @pytest.mark.usefixtures("ray_cluster")
-def test_compare_writes_its_tables_and_trains_nothing_twice(tmp_path, corpus):
+def test_compare_writes_its_tables_and_trains_nothing_twice(tmp_path, corpus, mlflow_runs):
     flags = [
         "compare",
         "--data.corpus",
@@ -30,7 +31,19 @@ def test_compare_writes_its_tables_and_trains_nothing_twice(tmp_path, corpus):
         "30",
         *SMALL,
     ]
-    assert main([*flags, "--compare.models", "[deepconn-test-reviews,deepconn,default]"]) == 0
+    assert (
+        main([*flags, "--compare.models", "[deepconn-test-reviews,deepconn,default]", "--run.track=mlflow"])
+        == 0
+    )
+    client, runs = mlflow_runs()
+    parent = runs.pop(tmp_path.name).info.run_id
+    assert [file.path for file in client.list_artifacts(parent)] == ["comparison.json"]
+    assert sorted(runs) == ["deepconn/seed-0", "default/seed-0"]
+    for name, run in runs.items():
+        report = RunFolder(f"{tmp_path}/models/{name}").report()
+        assert (run.data.tags["mlflow.parentRunId"], run.info.status) == (parent, "FINISHED")
+        assert run.data.metrics["report/test/mse"] == report["test"]["mse"]
+        assert client.get_metric_history(run.info.run_id, "validation/mse")[-1].step == 30
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("models/*/*/checkpoint_*/*")}
     assert main([*flags, "--compare.models", "[mean,bias,deepconn-test-reviews,deepconn,default]"]) == 0
 
@@ -46,18 +59,24 @@ def test_compare_writes_its_tables_and_trains_nothing_twice(tmp_path, corpus):
 
 
 @pytest.mark.usefixtures("ray_cluster")
-def test_asha_stops_a_trial_of_two_workers_and_frees_their_cores(tmp_path, corpus):
+def test_asha_stops_a_trial_of_two_workers_by_an_earlier_jobs_and_frees_their_cores(
+    tmp_path, corpus, mlflow_runs
+):
     import ray
 
     from transnets.jobs.trials import run_trials
 
     changes = {"run.dir": str(tmp_path), "train.workers": 2, "train.max_steps": 10**6, "model.filters": 8}
-    settings = override(Settings(), changes)
+    settings = override(Settings(), changes | {"run.track": "mlflow"})
     sweep = Sweep(settings, checked(TuneSettings(trials=2, grace_steps=4), settings))
-    sweep.end(sweep.next_trial(), "finished", [{"step": 4, "mse": 0.0}])  # no real trial can match this one
-    run_trials(sweep, settings, corpus)
+    sweep.end(sweep.next_trial(), "finished", [{"step": 200, "mse": 0.0}])  # no real trial can match this one
+    with tracking(settings) as tracker:
+        run_trials(sweep, corpus, 1, tracker)
 
     assert (sweep.trials[1].status, sweep.trials[1].scored) == ("stopped", True)
+    tracked = mlflow_runs()[1]["trials/001"].data
+    assert tracked.metrics["validation/best_mse"] == sweep.trials[1].score
+    assert tracked.params["model.layers"] == str(sweep.trials[1].values["model.layers"])
     assert ray.get(
         ray.remote(lambda: 1).options(num_cpus=ray.cluster_resources()["CPU"]).remote(), timeout=30
     )

@@ -82,7 +82,7 @@ def test_the_sweep_over_all_four_needs_one_path():
     ],
 )
 def test_bad_input_is_one_line_before_ray(flags, message, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("transnets.jobs.job.start_ray", pytest.fail)
+    monkeypatch.setattr("transnets.jobs.train.start_ray", pytest.fail)
     assert main([*flags, "--run.dir", str(tmp_path / "run")]) == 2
     (line,) = [
         line for line in capsys.readouterr().err.splitlines() if not line.startswith("No --data.source")

@@ -1,23 +1,19 @@
 """A sweep's record, its search, its winner and its folder, with made-up validation errors and no Ray."""
 
-from types import SimpleNamespace
-
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
-from tests.toy import CPU, corpus_of, few_reviews, started
+from tests.toy import corpus_of, few_reviews
+from transnets import storage
 from transnets.config import Settings, override
 from transnets.errors import UserError
 from transnets.experiments.figure import draw
 from transnets.experiments.folder import ExperimentFolder
-from transnets.experiments.hparams import log_end, log_start
 from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
 from transnets.experiments.winner import points, winner
-from transnets.training import stages
-from transnets.training.order import read_in_process
-from transnets.training.stopping import Stopped, request_stop, stoppable, withdraw_stop
+from transnets.training.schedule import Metric
 
 
 def settings_in(folder, **changes):
@@ -36,9 +32,9 @@ def run_next(sweep, mse, status="finished"):
 
 def test_the_search_closes_in_on_the_best(tmp_path):
     sweep = sweep_in(tmp_path, trials=30, space={"model.dropout": {"low": 0, "high": 0.9}})
-    misses = [run_next(sweep, lambda v: abs(v["model.dropout"] - 0.2)).validation_mse for _ in range(30)]
+    misses = [run_next(sweep, lambda v: abs(v["model.dropout"] - 0.2)).score for _ in range(30)]
     assert sum(misses[10:]) / 20 < 0.18  # points drawn at random would miss by 0.29
-    assert winner(sweep).validation_mse == min(misses)
+    assert winner(sweep).score == min(misses)
 
 
 def test_no_point_is_tried_twice_while_others_are_left(tmp_path):
@@ -59,16 +55,17 @@ def test_a_sweep_goes_on_with_its_unfinished_trials_only(tmp_path):
     assert rest[1].values == running.values
 
 
-def test_asha_remembers_the_trials_of_an_earlier_job(tmp_path):
-    from transnets.jobs.trials import Halving
-
-    run_next(sweep_in(tmp_path), lambda v: 1.0)
-    halving = Halving(sweep_in(tmp_path))
-    for name, step, mse in [("young", 499, 2.0), ("poor", 500, 1.1), ("good", 500, 0.9)]:
-        trial = SimpleNamespace(trial_id=name, config={"run": str(tmp_path / name)})
-        halving.on_trial_add(None, trial)
-        assert halving.on_trial_result(None, trial, {"step": step, "mse": mse}) == halving.CONTINUE
-    assert [path.parent.name for path in tmp_path.glob("*/.stop")] == ["poor"]
+def test_a_sweep_can_search_for_a_metric_that_is_better_when_higher(tmp_path):
+    settings, space = settings_in(tmp_path), {"model.dropout": {"low": 0, "high": 0.9}}
+    arguments = settings, checked(TuneSettings(trials=30, space=space), settings), Metric("ndcg@10", True)
+    sweep = Sweep(*arguments)
+    for _ in range(30):
+        trial = sweep.next_trial()
+        gain = 1 - abs(trial.values["model.dropout"] - 0.2)
+        sweep.end(trial, "finished", [{"step": 500, "ndcg@10": gain}, {"step": 600, "ndcg@10": 0.0}])
+    scores = [trial["validation_ndcg@10"] for trial in storage.read_json(f"{tmp_path}/trials.json")]
+    assert sum(scores[10:]) / 20 > 0.82  # points drawn at random would get 0.71
+    assert winner(Sweep(*arguments)).score == points(sweep.trials)[0]["validation_ndcg@10"] == max(scores)
 
 
 def test_a_failed_trial_never_wins(tmp_path):
@@ -91,30 +88,13 @@ def test_a_grid_is_judged_and_drawn_by_the_mean_over_seeds(tmp_path):
 
 
 def test_tensorboard_gets_a_trials_settings_and_its_lowest_error(tmp_path):
-    trial = run_next(
-        sweep_in(tmp_path, space={"model.layers": [4], "train.loss": ["squared"]}), lambda v: 1.5
-    )
-    log_start(str(tmp_path), trial)
-    log_end(str(tmp_path), trial)
-    start, end = (
-        next(LegacyEventFileLoader(str(f)).Load()).summary.value[0] for f in sorted(tmp_path.glob("events*"))
-    )
+    sweep = sweep_in(tmp_path, space={"model.layers": [4], "train.loss": ["squared"]})
+    sweep.log_start(run_next(sweep, lambda v: 1.5))
+    files = sorted(tmp_path.glob("trials/000/events*"))
+    start, end = (next(LegacyEventFileLoader(str(file)).Load()).summary.value[0] for file in files)
     hparams = parse_session_start_info_plugin_data(start.metadata.plugin_data.content).hparams
     assert (hparams["model.layers"].number_value, hparams["train.loss"].string_value) == (4, "squared")
     assert (end.tag, end.simple_value) == ("best_validation_mse", 1.5)
-
-
-def test_a_stopped_run_can_go_on_as_if_it_never_was(tmp_path, corpus):
-    changes = {"train.max_steps": 90, "train.batch_size": 20, "model.filters": 8}
-    run = started(tmp_path / "stopped", corpus, changes)
-    request_stop(run.url)
-    with pytest.raises(Stopped):
-        stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
-    withdraw_stop(run.url)
-    state = stages.learn(run, corpus, CPU, stoppable(read_in_process, run.url))
-    assert state.validations[-1] == pytest.approx(
-        stages.learn(started(tmp_path / "plain", corpus, changes), corpus, CPU).validations[-1]
-    )
 
 
 def test_a_folder_is_refused_unless_it_holds_the_same_work(tmp_path, corpus):

@@ -1,4 +1,3 @@
-import ipaddress
 import math
 import os
 import shutil
@@ -9,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from transnets.errors import UserError
-from transnets.jobs.nodes import Capacity, Nodes
-from transnets.jobs.session import PACKAGE, capacity, lasting, require_shared, start_ray, user_errors
+from transnets.jobs.paths import persistent_path, require_shared
+from transnets.jobs.placement import capacity, room
+from transnets.jobs.session import PACKAGE, launching, start_ray, usable_cores
 
 
 def python(code, cwd=None, **variables):
@@ -44,75 +43,27 @@ def test_workers_reach_the_bucket(ray_cluster, bucket):
     assert storage.read_bytes(f"{bucket}/a") == b"from a worker"
 
 
-@pytest.mark.parametrize("place", ["task", "data"])
-def test_a_user_error_comes_back_plain(ray_cluster, place):
-    import ray
-
-    def fail(batch):
-        raise UserError("row 3 has no rating")
-
-    work = {
-        "task": lambda: ray.get(ray.remote(fail).remote(None)),
-        "data": lambda: ray.data.range(4).map_batches(fail).take_all(),
-    }
-    with pytest.raises(UserError) as caught, user_errors():
-        work[place]()
-    assert (type(caught.value), str(caught.value)) == (UserError, "row 3 has no rating")
-
-
-def test_other_errors_keep_their_traceback(ray_cluster):
-    import ray
-
-    with pytest.raises(ray.exceptions.RayTaskError, match="ZeroDivisionError"), user_errors():
-        ray.get(ray.remote(lambda: 1 / 0).remote())
-
-
-def test_training_is_quiet_listens_on_loopback_and_raises_plain_errors(ray_cluster, tmp_path, capfd):
-    import psutil
-    import torch
-    from ray.train import RunConfig, ScalingConfig
-    from ray.train.torch import TorchTrainer
-
-    from transnets.jobs.rendezvous import NodeTorchConfig
-
-    driver = os.getpid()
-
-    def loop():
-        print("noise")
-        torch.distributed.barrier()
-        family = [psutil.Process(driver), *psutil.Process(driver).children(recursive=True)]
-        pids = {process.pid for process in family}
-        sockets = [s for s in psutil.net_connections("tcp") if s.status == "LISTEN" and s.pid in pids]
-        torch.distributed.barrier()
-        raise UserError(" ".join({s.laddr.ip.removeprefix("::ffff:") for s in sockets}))
-
-    trainer = TorchTrainer(
-        loop,
-        torch_config=NodeTorchConfig(),
-        scaling_config=ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.25}),
-        run_config=RunConfig(storage_path=str(tmp_path)),
-    )
-    with pytest.raises(UserError) as caught, user_errors():
-        trainer.fit()
-    assert {ipaddress.ip_address(a).is_loopback for a in str(caught.value).split()} == {True}, caught.value
-    assert capfd.readouterr() == ("", "")
-
-
 def test_one_machine_shares_every_folder_and_cannot_grow(ray_cluster, tmp_path):
     require_shared(str(tmp_path / "run"), "--run.dir")
-    cluster = capacity()
-    assert cluster.max_nodes == 1
-    assert 1 <= cluster.now[0].cpus == cluster.max_cpus <= os.cpu_count()
+    [node], limit = capacity()
+    assert limit == (node,) == ((usable_cores(), 0, 1),)
 
 
-def test_a_worker_cannot_span_nodes():
-    cluster = Capacity(now=(Nodes(3, 0),), limit=(Nodes(3, 0), Nodes(7, 4, count=2)))
-    assert (cluster.max_gpus, cluster.max_cpus) == (8, 17)
-    assert cluster.max_workers(cpus=2) == 7
-    assert cluster.max_workers(cpus=2, gpus=1) == 6
-    assert cluster.max_workers(cpus=8) == 0
-    unlimited = Capacity(now=(), limit=(Nodes(4, 0, count=math.inf),))
-    assert (unlimited.max_workers(cpus=1), unlimited.max_workers(cpus=1, gpus=1)) == (math.inf, 0)
+def test_kuberays_autoscaler_is_asked_for_whatever_a_job_needs(ray_cluster, monkeypatch):
+    monkeypatch.setenv("RAY_CLUSTER_NAME", "transnets")
+    assert room(capacity().limit, 1) == usable_cores()
+    monkeypatch.setenv("RAY_enable_autoscaler_v2", "true")
+    assert [room(capacity(device).limit, 1, gpu=True) for device in ("auto", "gpu")] == [0, math.inf]
+
+
+def test_launching_leaves_ray_and_the_environment_as_they_were(ray_cluster):
+    from ray.train.v2.api import data_parallel_trainer
+
+    before = dict(os.environ), dict(vars(data_parallel_trainer))
+    with launching():
+        assert dict(os.environ) != before[0]
+        assert dict(vars(data_parallel_trainer)) != before[1]
+    assert (dict(os.environ), dict(vars(data_parallel_trainer))) == before
 
 
 @pytest.fixture
@@ -136,15 +87,15 @@ def job_copy(tmp_path, monkeypatch):
 )
 def test_outputs_leave_a_jobs_temporary_copy(job_copy, monkeypatch, capsys, root, url, expected):
     monkeypatch.setenv("TRANSNETS_STORAGE", root)
-    assert lasting(url) == expected
+    assert persistent_path(url) == expected
     assert expected in capsys.readouterr().err
 
 
 def test_other_outputs_stay(job_copy, tmp_path, monkeypatch, capsys):
-    assert lasting("s3://b/run/") == "s3://b/run"
-    assert lasting("/mnt/run") == "/mnt/run"
+    assert persistent_path("s3://b/run/") == "s3://b/run"
+    assert persistent_path("/mnt/run") == "/mnt/run"
     monkeypatch.chdir(tmp_path)
-    assert lasting("runs/a") == str(tmp_path / "runs/a")
+    assert persistent_path("runs/a") == str(tmp_path / "runs/a")
     assert capsys.readouterr().err == ""
 
 

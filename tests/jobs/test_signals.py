@@ -3,10 +3,9 @@
 import os
 import signal
 import sys
-import threading
+from contextlib import suppress
 
 import pytest
-from transnets.reading.engine import connect
 
 from tests.commands import TRAIN, Command, alive, flags, titled, wait_for
 from tests.outcomes import noise, saved_step
@@ -28,9 +27,10 @@ def _as_in_a_terminal():
 @pytest.mark.parametrize("number", STATUS)
 def test_a_signal_inside_a_library_ends_a_command_and_leaves_no_file(tmp_path, monkeypatch, capsys, number):
     def command(_):
-        with storage.writing(str(tmp_path / "half")), connect() as database:
-            threading.Timer(0.2, os.kill, (os.getpid(), number)).start()
-            database.sql("select sum(hash(range)) from range(3_000_000_000)").fetchall()
+        with storage.writing(str(tmp_path / "half")):
+            with suppress(BaseException):  # as native code does, which then raises an error of its own
+                signal.raise_signal(number)
+            raise RuntimeError("interrupted")
 
     monkeypatch.setitem(COMMANDS, "predict", command)
     before = signal.getsignal(number)

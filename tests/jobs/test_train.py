@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.commands import TRAIN, Command, alive, flags, listening, titled, wait_for
 from tests.outcomes import assert_same_run, noise, saved_step
@@ -54,7 +55,7 @@ def test_the_bare_command_learns_from_the_text_quietly_and_on_loopback(tmp_path)
         assert job.out.endswith(f"The run is in {run}\n")
         assert noise(job.err) == []
         wait_for(lambda: not job.family(), seconds=120)
-    assert not (run / ".ray").exists()
+    assert not list(run.glob("*snapshot*"))
     assert not (tmp_path / ".ray").exists()
 
 
@@ -83,6 +84,17 @@ def test_too_many_workers_are_refused(ray_cluster, corpus, tmp_path, capsys):
     [line] = noise(capsys.readouterr().err)
     assert line.startswith("error: --train.workers 5000 is more than the cluster can ever hold")
     assert set(os.listdir(tmp_path)) <= {".lock"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
+def test_a_gpu_that_torch_cannot_use_is_passed_over(corpus, tmp_path):
+    settings = flags({"data.corpus": corpus.url, "run.dir": tmp_path, "train.max_steps": 2})
+    with Command(*TRAIN, *settings, RAY_OVERRIDE_RESOURCES='{"GPU": 1}') as job:
+        assert job.wait() == 0
+        [line] = noise(job.err)
+    assert line.startswith("warning: Ray counts a GPU, but torch cannot use it: ")
+    assert json.loads((tmp_path / "report.json").read_text())["device"] == "cpu"
 
 
 def cause_of_stopping(job, run):

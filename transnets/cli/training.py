@@ -23,7 +23,7 @@ def prepare(arguments: Sequence[str]) -> str:
 
     from transnets.corpus.summary import describe
     from transnets.jobs import prepare as job
-    from transnets.jobs.places import for_preparing
+    from transnets.jobs.paths import for_preparing
 
     corpus = job.prepare(*for_preparing(data))
     return f"{describe(corpus.manifest)}\nThe corpus is in {corpus.url}"

@@ -1,4 +1,4 @@
-"""A grid's plot, like Figure 5: MSE against the first setting, with a line for each value of the rest."""
+"""A grid's plot, like Figure 5: the metric against the first setting, a line for each value of the rest."""
 
 from collections import defaultdict
 from typing import Any
@@ -11,7 +11,7 @@ from transnets.config import show
 LABELS = {"model.layers": "Transform layers (L)"}
 
 
-def draw(points: list[dict[str, Any]]) -> Figure:
+def draw(points: list[dict[str, Any]], metric: str = "mse") -> Figure:
     """`points` are as in a sweep's result. Those that lost a seed are left out."""
     seeds = max(len(point["trials"]) for point in points)
     points = [point for point in points if len(point["trials"]) == seeds]
@@ -26,14 +26,14 @@ def draw(points: list[dict[str, Any]]) -> Figure:
     for label, line in lines.items():
         axes.errorbar(
             [ticks.index(point["values"][axis]) for point in line],
-            [point["validation_mse"] for point in line],
-            yerr=[point["validation_mse_sd"] or 0 for point in line],
+            [point[f"validation_{metric}"] for point in line],
+            yerr=[point[f"validation_{metric}_sd"] or 0 for point in line],
             label=label,
             marker="o",
             capsize=3,
         )
     axes.set_xticks(range(len(ticks)), list(map(str, ticks)))
-    axes.set(xlabel=LABELS.get(axis, axis), ylabel="Validation MSE")
+    axes.set(xlabel=LABELS.get(axis, axis), ylabel=f"Validation {metric.upper()}")
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.grid(alpha=0.3)
     if seeds > 1:
@@ -43,8 +43,8 @@ def draw(points: list[dict[str, Any]]) -> Figure:
     return figure
 
 
-def write_figure(url: str, points: list[dict[str, Any]]) -> None:
-    figure = draw(points)
+def write_figure(url: str, points: list[dict[str, Any]], metric: str) -> None:
+    figure = draw(points, metric)
     for kind in ("png", "pdf"):
         with storage.writing(f"{url}/grid.{kind}") as file:
             figure.savefig(file, format=kind)

@@ -6,17 +6,23 @@ trials/NNN/     each trial's run
 """
 
 import math
+import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 import optuna
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from transnets import storage
 from transnets.config import Settings, override, resolve, show
 from transnets.errors import UserError
 from transnets.experiments.space import TuneSettings, grid
 from transnets.runs.folder import RunFolder
+from transnets.training.schedule import MSE, Metric, Validations
 
 RANDOM_TRIALS = 6  # before Optuna starts to learn from the results
 
@@ -29,37 +35,42 @@ class Trial:
     number: int
     values: dict[str, Any]
     status: Status = "running"
-    validation_mse: float | None = None  # the lowest
     curve: list[list[float]] = field(
         default_factory=list
-    )  # each validation's step, and the lowest MSE by then
+    )  # each validation's step, and the best value by then
     seconds: float = 0.0
     error: str | None = None
+    metric: Metric = MSE
 
     @property
     def scored(self) -> bool:
-        return self.status in ("finished", "stopped") and self.validation_mse is not None
+        return self.status in ("finished", "stopped") and bool(self.curve)
+
+    @property
+    def score(self) -> float:
+        return self.curve[-1][1]
 
     def __str__(self) -> str:
         outcome = self.error or "no validation"
         if self.scored:
-            outcome = f"validation MSE {self.validation_mse:.4f} in {self.curve[-1][0]:,} steps"
+            outcome = f"validation {self.metric.name.upper()} {self.score:.4f} in {self.curve[-1][0]:,} steps"
         return (
             f"Trial {self.number} {self.status} after {self.seconds:.0f} s ({show(self.values)}): {outcome}"
         )
 
 
 class Sweep:
-    """Only the job that holds the folder's lease may change one."""
+    """A search for the best `metric`. Only the job that holds the folder's lease may change one."""
 
-    def __init__(self, settings: Settings, tune: TuneSettings) -> None:
-        self.url, self.tune, self._settings = str(settings.run.dir), tune, settings
-        self._file = f"{self.url}/trials.json"
+    def __init__(self, settings: Settings, tune: TuneSettings, metric: Metric = MSE) -> None:
+        self.url, self.tune, self.metric, self._settings = str(settings.run.dir), tune, metric, settings
+        self._file, self.key = f"{self.url}/trials.json", f"validation_{metric.name}"
         try:
-            self.trials = (
-                [Trial(**t) for t in storage.read_json(self._file)] if storage.exists(self._file) else []
-            )
-        except (ValueError, TypeError) as error:
+            records = storage.read_json(self._file) if storage.exists(self._file) else []
+            self.trials = [
+                Trial(**{k: v for k, v in r.items() if k != self.key}, metric=metric) for r in records
+            ]
+        except (ValueError, TypeError, AttributeError) as error:
             raise UserError(f"{self._file} is not the record of a sweep's trials") from error
         self._unfinished = [trial for trial in self.trials if trial.status in ("running", "lost")]
 
@@ -80,24 +91,41 @@ class Sweep:
             trial.status, trial.error = "running", None
         else:
             number = len(self.trials)
-            trial = Trial(number, self._next_point() if self.tune.search == "grid" else self._suggest(number))
-            self.trials.append(trial)
+            values = self._next_point() if self.tune.search == "grid" else self._suggest(number)
+            self.trials.append(trial := Trial(number, values, metric=self.metric))
         self._save()
         return trial
 
-    def end(
-        self, trial: Trial, status: Status, validations: list[dict[str, float]], error: str | None = None
-    ) -> None:
-        trial.status, trial.error, trial.curve = status, error, curve(validations)
-        trial.validation_mse = trial.curve[-1][1] if trial.curve else None
+    def log_start(self, trial: Trial) -> None:
+        """For TensorBoard's HParams tab, which takes the curves from the folders below the run's."""
+        name = f"{self.url.rpartition('/')[2]}/{trial.number:03d}"
+        self._log(trial, "0-start", 0, hparams_pb(trial.values, trial_id=name))
+
+    def end(self, trial: Trial, status: Status, validations: Validations, error: str | None = None) -> None:
+        trial.status, trial.error, trial.curve = status, error, self.curve(validations)
         self._save()
+        if trial.scored:  # the tab shows each curve's last point, but a trial is judged by its best
+            best = Summary(value=[Summary.Value(tag=f"best_{self.key}", simple_value=trial.score)])
+            self._log(trial, "1-end", int(trial.curve[-1][0]), best)
+
+    def curve(self, validations: Validations) -> list[list[float]]:
+        better = np.maximum if self.metric.higher_is_better else np.minimum
+        best = better.accumulate([validation[self.metric.name] for validation in validations]).tolist()
+        return [[validation["step"], value] for validation, value in zip(validations, best, strict=True)]
+
+    def _log(self, trial: Trial, name: str, step: int, summary: Summary) -> None:
+        with storage.writing(f"{self.run(trial).url}/events.out.tfevents.{name}") as file:
+            RecordWriter(file).write(
+                Event(wall_time=time.time(), step=step, summary=summary).SerializeToString()
+            )
 
     def _next_point(self) -> dict[str, Any]:
         tried = {frozenset(trial.values.items()) for trial in self.trials}
         return next(point for point in grid(self.tune) if frozenset(point.items()) not in tried)
 
     def _save(self) -> None:
-        storage.write_json(self._file, [asdict(trial) for trial in self.trials])
+        records = [asdict(trial) | {self.key: trial.score if trial.curve else None} for trial in self.trials]
+        storage.write_json(self._file, [{k: v for k, v in r.items() if k != "metric"} for r in records])
 
     def _suggest(self, number: int) -> dict[str, Any]:
         """The study is rebuilt from the trials each time, so it has no state of its own to store."""
@@ -108,10 +136,9 @@ class Sweep:
             sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
         )
         for trial in self.trials:
-            if (
-                trial.scored or trial.status == "failed"
-            ):  # a failure counts as the worst, to steer away from it
-                value = trial.validation_mse if trial.scored else math.inf
+            # A failure counts as the worst, to steer away from it.
+            if trial.scored or trial.status == "failed":
+                value = self.metric.cost(trial.score) if trial.scored else math.inf
                 study.add_trial(
                     optuna.trial.create_trial(params=trial.values, distributions=space, value=value)
                 )
@@ -123,11 +150,6 @@ class Sweep:
                 break
             values = study.ask(space).params
         return {name: values[name] for name in space}
-
-
-def curve(validations: list[dict[str, float]]) -> list[list[float]]:
-    lowest = np.minimum.accumulate([validation["mse"] for validation in validations]).tolist()
-    return [[validation["step"], mse] for validation, mse in zip(validations, lowest, strict=True)]
 
 
 def _distribution(domain: Any) -> optuna.distributions.BaseDistribution:

@@ -25,20 +25,19 @@ def points(trials: list[Trial]) -> list[dict[str, Any]]:
     for trial in trials:
         if trial.scored:
             point = tuple((name, value) for name, value in trial.values.items() if name != "seed")
-            groups[spelling.setdefault(frozenset(point), point)].append(
-                (trial.validation_mse or 0.0, trial.number)
-            )
-    found: list[dict[str, Any]] = [
-        {
+            groups[spelling.setdefault(frozenset(point), point)].append(trial)
+    found: list[tuple[tuple, dict[str, Any]]] = []
+    for point, runs in groups.items():
+        metric, scores = runs[0].metric, [run.score for run in runs]
+        record = {
             "values": dict(point),
-            "validation_mse": statistics.fmean(mse for mse, _ in runs),
-            "validation_mse_sd": statistics.stdev(mse for mse, _ in runs) if len(runs) > 1 else None,
-            "trials": [number for _, number in sorted(runs)],
+            f"validation_{metric.name}": (mean := statistics.fmean(scores)),
+            f"validation_{metric.name}_sd": statistics.stdev(scores) if len(runs) > 1 else None,
+            "trials": [number for _, number in sorted((metric.cost(run.score), run.number) for run in runs)],
         }
-        for point, runs in groups.items()
-    ]
-    # The seeds that survived would flatter a point that lost some.
-    return sorted(found, key=lambda point: (-len(point["trials"]), point["validation_mse"]))
+        # The seeds that survived would flatter a point that lost some.
+        found.append(((-len(runs), metric.cost(mean)), record))
+    return [record for _, record in sorted(found, key=lambda pair: pair[0])]
 
 
 def winner(sweep: Sweep) -> Trial:
@@ -56,7 +55,7 @@ def conclude(sweep: Sweep, best: Trial, report: dict[str, Any]) -> dict[str, Any
         "points": points(sweep.trials),
     }
     if sweep.tune.search == "grid":
-        write_figure(sweep.url, result["points"])
+        write_figure(sweep.url, result["points"], sweep.metric.name)
     storage.write_json(f"{sweep.url}/result.json", result)
     return result
 

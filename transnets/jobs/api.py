@@ -1,7 +1,7 @@
 """`transnets.train` and `transnets.prepare`: from Python's arguments to the jobs that the commands run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from transnets.errors import UserError, explained, interruptible
 from transnets.evaluation.report import describe
 from transnets.flags import from_mapping
 from transnets.jobs import prepare as preparing
-from transnets.jobs.places import for_preparing
+from transnets.jobs.paths import for_preparing
 from transnets.jobs.session import as_guest
 
 Folder = str | os.PathLike[str] | None
@@ -31,11 +31,16 @@ class Run:
         return f"{describe(self.report)}\nThe run is in {self.folder}"
 
 
-def train(reviews: Any, run: Folder, settings: Mapping[str, Any] | None) -> Run:
+def train(reviews: Any, run: Folder, settings: Mapping[str, Any] | None, callbacks: Sequence[Any]) -> Run:
     from transnets.jobs import train as training  # imports torch, which preparing does not need
 
+    if callbacks:
+        from ray.train import UserCallback
+
+        if not isinstance(callbacks, Sequence) or not all(isinstance(c, UserCallback) for c in callbacks):
+            raise UserError(f"callbacks must be a list of ray.train.UserCallback objects, not {callbacks!r}")
     with interruptible(), explained(), as_guest():
-        folder, report = training.train(*_request(reviews, settings, {"run.dir": run}))
+        folder, report = training.train(*_request(reviews, settings, {"run.dir": run}), callbacks or ())
     return Run(folder.url, report)
 
 

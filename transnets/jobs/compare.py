@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from transnets import storage
 from transnets.config import Settings, override
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
@@ -13,14 +14,13 @@ from transnets.experiments.comparison import Scored, compared
 from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.lineup import DESIGNS, LEAKY, LEAKY_SOURCE, CompareSettings, lineup
 from transnets.experiments.tables import write_tables
-from transnets.jobs.experiment import fit_among_others
-from transnets.jobs.job import Job
-from transnets.jobs.placement import side_by_side
-from transnets.jobs.places import locate
-from transnets.jobs.session import capacity
+from transnets.jobs.paths import locate
+from transnets.jobs.placement import capacity, side_by_side
+from transnets.jobs.train import Job
 from transnets.models.registry import find_model
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
+from transnets.runs.watch import Terminal, Tracker
 from transnets.training import stages
 
 
@@ -28,6 +28,9 @@ class Entry(NamedTuple):
     name: str
     run: RunFolder
     settings: Settings
+
+
+Outcome = tuple[Entry, Tracker, Exception | None]
 
 
 def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str, Any]]:
@@ -44,16 +47,18 @@ def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str,
 
     scored: dict[tuple[str, int], Scored] = {}
     failed: dict[str, str] = {}
-    with job.working() as corpus:
+    with job.working() as (corpus, tracker):
         folder.claim(corpus)
-        slots = side_by_side(settings.train, capacity(), choice.parallel or len(entries))
-        say(f"Training {len(entries)} run{'s' * (len(entries) > 1)}, {min(slots, len(entries))} at a time")
-        for done, (entry, error) in enumerate(_trained(entries, corpus, slots), 1):
+        slots = side_by_side(settings.train, capacity(settings.train.device), len(entries), choice.parallel)
+        say(f"Training {len(entries)} run{'s' * (len(entries) > 1)}, {slots} at a time")
+        for done, (entry, tracked, error) in enumerate(_trained(entries, corpus, slots, tracker), 1):
             if error:
                 failed[entry.name] = outcome = str(error).strip().splitlines()[-1]
             else:
                 scored |= _score(entry, corpus, folder.url, LEAKY in choice.models)
                 outcome = f"validation MSE {scored[entry.name, entry.settings.seed].validation_mse:.4f}"
+                tracked.add("report.json", storage.read_json(f"{entry.run.url}/report.json"))
+            tracked.end("FAILED" if error else "FINISHED")
             say(f"[{done}/{len(entries)}] {entry.name}, seed {entry.settings.seed}: {outcome}")
         if LEAKY_SOURCE in failed and LEAKY in choice.models:
             failed[LEAKY] = f"it needs {LEAKY_SOURCE}"
@@ -65,6 +70,7 @@ def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str,
             raise UserError("every model failed; {} with: {}".format(*min(failed.items())))
         comparison = compared(corpus, choice, rows, failed)
         write_tables(folder.url, comparison)
+        tracker.add("comparison.json", comparison)
     return folder.url, comparison
 
 
@@ -78,18 +84,21 @@ def _require_known(name: str, settings: Settings) -> None:
         raise UserError(f"--compare.models takes {others}, or a model's name; {error}") from None
 
 
-def _trained(entries: list[Entry], corpus: Corpus, slots: int) -> Iterator[tuple[Entry, Exception | None]]:
+def _trained(entries: list[Entry], corpus: Corpus, slots: int, tracker: Tracker) -> Iterator[Outcome]:
     """Each entry as its training ends. A thread only waits for Ray, and must not outlive an interrupt."""
+    from transnets.jobs.fit import fit  # imports Ray, which a refusal need not wait for
+
     waiting: SimpleQueue[Entry | None] = SimpleQueue()
-    ended: SimpleQueue[tuple[Entry, Exception | None]] = SimpleQueue()
+    ended: SimpleQueue[Outcome] = SimpleQueue()
 
     def keep_training() -> None:
         for entry in iter(waiting.get, None):
+            own = Tracker(entry.settings, tracker)
             try:
-                fit_among_others(entry.run, entry.settings, corpus)
-                ended.put((entry, None))
+                fit(entry.run, corpus, entry.settings, [Terminal(), own], alone=False)
+                ended.put((entry, own, None))
             except Exception as error:
-                ended.put((entry, error))
+                ended.put((entry, own, error))
 
     for _ in range(slots):
         threading.Thread(target=keep_training, daemon=True).start()

@@ -1,120 +1,146 @@
-"""Run the training loop on Ray Train's workers, and start them again when one of them is lost."""
+"""Run a Ray Train job, and hear its workers' reports."""
 
-from dataclasses import replace
+import posixpath
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import ray.train
-import ray.train.torch
-from pyarrow.fs import FSSpecHandler, PyFileSystem
+from pyarrow.fs import PyFileSystem
+from ray.exceptions import RayActorError
+from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerGroupStartupTimeoutError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.queue import Queue
 
 from transnets import storage
-from transnets.config import TrainSettings
+from transnets.config import Settings
 from transnets.corpus.store import Corpus
-from transnets.errors import UserError, explained, keeping_handlers
-from transnets.jobs.nodes import capacity
-from transnets.jobs.placement import Placement, place
-from transnets.jobs.rendezvous import NodeTorchConfig
-from transnets.jobs.session import quieten_ray, user_errors
-from transnets.jobs.solo import SoloTrainer
-from transnets.jobs.stream import stream
-from transnets.kernels.threads import train_with
+from transnets.jobs.controller import Forward, RunFileSystem
+from transnets.jobs.placement import Placement, capacity, place, place_again
+from transnets.jobs.worker import NodeTorchConfig, work
 from transnets.lease import leased
-from transnets.progress import say
 from transnets.runs.folder import RunFolder
-from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.order import Stream
-from transnets.training.stages import learn, trained
-from transnets.training.stopping import stoppable
+from transnets.training import stages
+from transnets.training.order import training_order
 
-READERS = {"cpu": 1, "cuda": 4}  # Ray Data tasks at once, for each worker
 # An idle OpenMP thread spins for milliseconds by default. If anything else wants its core, every step
 # waits for that.
 SHORT_SPIN = {"GOMP_SPINCOUNT": "3000"}
-MOST_FAILURES = 3  # in a row, with no new checkpoint between them
+RAYS_FILES = ("checkpoint_manager_snapshot.json", ".validate_storage_marker")
 
 
-def work(job: dict[str, Any]) -> None:
-    """What every worker runs."""
-    quieten_ray()  # on a caller's own Ray, each dataset's log would reach the terminal
-    train_with(job["threads"])
-    device = ray.train.torch.get_device()
-    examples: Stream = partial(stream, readers=READERS[device.type])
-    if not job["alone"]:
-        examples = stoppable(examples, job["run"])
-    validations = (Checkpoints(job["run"]).latest() or State()).validations
-
-    def report(metrics: dict[str, Any], _: str | None) -> None:
-        if "validation/mse" in metrics:
-            validations.append({"step": metrics["step"], "mse": metrics["validation/mse"]})
-        if not ray.train.get_context().get_world_rank():
-            storage.write_json(f"{job['run']}/status.json", metrics | {"validations": validations})
-
-    with explained():
-        learn(RunFolder(job["run"]), Corpus(job["corpus"]), device, examples, report)
+class Stopped(Exception):
+    """The job was ended by `stop`."""
 
 
-def fit(run: RunFolder, corpus: Corpus, train: TrainSettings, batch_size: int, alone: bool = True) -> None:
-    """Train until the run's latest checkpoint is its last. A fault that the user must mend is not retried.
+def fit(
+    run: RunFolder,
+    corpus: Corpus,
+    settings: Settings,
+    listeners: Sequence[Callable[[dict[str, Any]], None]],
+    callbacks: Sequence[ray.train.UserCallback] = (),
+    alone: bool = True,
+) -> None:
+    """Train all that the run has left to train. `listeners` get rank 0's reports, and each `notice`.
 
-    A run that is not `alone` is one of an experiment's: it shares the cluster, and can be asked to stop.
+    A run that is not `alone` is one of an experiment's, and shares the cluster.
+    Ray Train runs in a thread, where it leaves signals alone. It ends at a report once its queue is gone.
     """
-    checkpoints = Checkpoints(run.url)
-    job = {"run": run.url, "corpus": corpus.url, "alone": alone}
-    placement = place(train, capacity(), batch_size, alone)
-    if alone:
-        say(f"Training on {placement}")
-    failures, reached = 0, -1
-    while not trained(run):
-        if state := checkpoints.latest():
-            say(f"Going on from the checkpoint at step {state.step:,}")
+    if stages.trained(run):
+        return
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    reports: Any = Queue(actor_options={"name": run.url, "num_cpus": 0, "label_selector": here})
+    errors: list[Exception] = []
+
+    def supervise() -> None:
         try:
-            with user_errors(), keeping_handlers():
-                _trainer(job, placement).fit()
-            break
-        except SystemExit:  # Ray Train answers Ctrl-C by exiting
-            raise KeyboardInterrupt from None
-        except ray.train.TrainingFailedError as error:
-            if "WorkerGroupStartupTimeout" in repr(getattr(error, "controller_failure", None)):
-                say(f"Still waiting for the cluster to have room for {placement}")
-            else:
-                step = (checkpoints.latest() or State()).step
-                failures, reached = 1 if step > reached else failures + 1, step
-                if failures == MOST_FAILURES:
-                    raise
-                say("A worker failed; starting the workers again")
-            placement = _place_again(train, placement, batch_size, alone)
-    storage.remove(f"{run.url}/.ray")
+            _supervise(run, corpus, settings, reports, callbacks, alone)
+        except Exception as error:
+            errors.append(error)
+        with suppress(RayActorError):
+            reports.put(None)
 
-
-def _place_again(train: TrainSettings, before: Placement, batch_size: int, alone: bool) -> Placement:
-    """Keep the number of workers if the cluster still can. Fewer would see the same batches."""
-    train = replace(train, device="gpu" if before.gpu else "cpu")
+    (thread := threading.Thread(target=supervise, daemon=True)).start()
     try:
-        return place(replace(train, workers=before.workers), capacity(), batch_size, alone)
-    except UserError:
-        smaller = place(replace(train, workers=None), capacity(), batch_size, alone)
-        say(f"The cluster has shrunk; going on with {smaller}")
-        return smaller
+        for report in iter(reports.get, None):
+            for listen in listeners:
+                listen(report)
+    except RayActorError:
+        thread.join()
+        raise Stopped from None
+    finally:
+        ray.kill(reports.actor)
+        thread.join(timeout=5)
+    if errors:
+        raise errors[0]
 
 
-def _trainer(job: dict[str, Any], placement: Placement) -> DataParallelTrainer:
+def stop(run: str) -> None:
+    """End the job that trains into this folder, in good order: its workers' cores are free afterwards."""
+    with suppress(ValueError):  # there is none
+        ray.kill(ray.get_actor(run))
+
+
+def _supervise(
+    run: RunFolder, corpus: Corpus, settings: Settings, reports: Queue, callbacks: Sequence[Any], alone: bool
+) -> None:
+    """Ray Train restarts failed workers. Launch it anew if it finds no room, or gives up amid progress."""
+
+    def saved() -> list[Any]:
+        return [(state := each.latest()) and state.step for each in stages.learners(run).values()]
+
+    train, batch_size = settings.train, training_order(settings, corpus).batch_size
+    placement = place(train, capacity(train.device), batch_size, alone)
+    if alone:
+        reports.put({"notice": f"Training on {placement}"})
+    job = {"run": run.url, "corpus": corpus.url, "watched": bool(callbacks)}
+    while True:
+        before = saved()
+        try:
+            return _launch(job, placement, [Forward(reports), *callbacks])
+        except ray.train.TrainingFailedError as error:
+            cause = error.controller_failure if isinstance(error, ray.train.ControllerError) else error
+        if isinstance(cause, WorkerGroupStartupTimeoutError):
+            other = place_again(placement, capacity(train.device)) if alone else placement
+            change = "still waiting" if other == placement else f"going on with {other}"
+            reports.put({"notice": f"The cluster has no room for {placement}; {change}"})
+            placement = other
+        elif (
+            not isinstance(cause, ray.train.WorkerGroupError | WorkerGroupStartupFailedError)
+            or saved() == before
+        ):
+            raise cause
+
+
+def _launch(job: dict[str, Any], placement: Placement, callbacks: list[Any]) -> None:
     filesystem, path = storage.locate(job["run"])
-    resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {})
-    team = partial(ray.train.torch.TorchTrainer, torch_config=NodeTorchConfig())
-    trainer: Any = team if placement.workers > 1 else SoloTrainer
-    return trainer(
-        leased(work),
-        train_loop_config=job | {"threads": placement.threads},
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker=resources
-        ),
-        run_config=ray.train.RunConfig(
-            name=".ray",
-            storage_path=path,
-            storage_filesystem=PyFileSystem(FSSpecHandler(filesystem)),
-            worker_runtime_env={"env_vars": SHORT_SPIN} if placement.threads > 1 else None,
-            failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),
-        ),
+    # One worker needs no process group, and its controller then starts without importing torch.
+    distributed = partial(ray.train.torch.TorchTrainer, torch_config=NodeTorchConfig())
+    trainer: Any = distributed if placement.workers > 1 else DataParallelTrainer
+    scaling = ray.train.ScalingConfig(
+        num_workers=(1, placement.workers) if placement.elastic else placement.workers,
+        use_gpu=placement.gpu,
+        resources_per_worker={"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {}),
     )
+    config = ray.train.RunConfig(
+        name=posixpath.basename(path),
+        storage_path=posixpath.dirname(path),
+        storage_filesystem=PyFileSystem(RunFileSystem(filesystem)),
+        callbacks=callbacks,
+        worker_runtime_env={"env_vars": SHORT_SPIN} if placement.threads > 1 else None,
+        failure_config=ray.train.FailureConfig(max_failures=2, controller_failure_limit=1),
+    )
+    _forget(job["run"])
+    try:
+        job = job | {"threads": placement.threads}
+        trainer(leased(work), train_loop_config=job, scaling_config=scaling, run_config=config).fit()
+    finally:
+        _forget(job["run"])
+
+
+def _forget(run: str) -> None:
+    """Ray's list of checkpoints holds some that the loop has dropped, so Ray could not start from it."""
+    for name in RAYS_FILES:
+        storage.remove(f"{run}/{name}")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from transnets import storage
 from transnets.errors import UserError
-from transnets.jobs.session import lasting, require_shared, start_ray
+from transnets.jobs.paths import persistent_path, require_shared
+from transnets.jobs.session import start_ray
 from transnets.jobs.tasks import on_ray
 from transnets.permissions import confine
 from transnets.progress import Progress
@@ -36,7 +37,7 @@ _loaded: dict[str, "Recommender"] = {}  # in a worker: the model of the latest j
 
 def predict(query: BatchQuery, source: str) -> str:
     """The files, in the order of their names, hold the pairs in the order of the input."""
-    output, files = lasting(str(query.output)), list_files(source)
+    output, files = persistent_path(str(query.output)), list_files(source)
     earlier = _earlier_files(output, query.files(), query.overwrite)
     next(read_questions(files, query.reading, PAIR))
     model = pickle.dumps(query.model())  # whatever is wrong with it shows before Ray starts

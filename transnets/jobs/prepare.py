@@ -8,7 +8,8 @@ from transnets import storage
 from transnets.config import DataSettings
 from transnets.corpus.request import Request, plan, plan_files
 from transnets.corpus.store import Corpus
-from transnets.jobs.session import require_shared, start_ray
+from transnets.jobs.paths import require_shared
+from transnets.jobs.session import start_ray
 from transnets.jobs.tasks import map_blocks, on_ray
 from transnets.progress import Progress
 from transnets.reading.layouts import REVIEW

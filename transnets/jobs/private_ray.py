@@ -1,13 +1,16 @@
 """A Ray for this process alone: on loopback, with a token of its own, and only the parts that jobs need.
 
-Ray has no option to leave those parts out, so this reaches into it. That is why its minor version is pinned.
+Ray has no options for some of this, so this one module reaches into it. No job on a cluster imports it.
 """
 
 import os
 import secrets
 import site
+import socket
+import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,7 +19,6 @@ import ray
 from ray._common.utils import get_default_system_temp_dir, get_system_memory
 from ray._private import ray_constants
 from ray._private.node import Node
-from ray._private.utils import get_num_cpus
 
 LONGEST_TEMP_DIR = 34  # bytes; Ray adds up to 69, and a Unix socket's path holds 103
 LARGEST_OBJECT_STORE = 2 << 30
@@ -27,7 +29,7 @@ _start_api_server = Node.start_api_server
 def start_private(dashboard: bool, options: dict[str, Any]) -> None:
     # Every listener stays on loopback. This process read the variable on import; Ray's own have yet to.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     # With no token given, Ray would write one into the user's home.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     if len(os.fsencode(get_default_system_temp_dir())) > LONGEST_TEMP_DIR:
@@ -46,20 +48,11 @@ def start_private(dashboard: bool, options: dict[str, Any]) -> None:
             changes.enter_context(patch("ray._private.utils.get_dashboard_dependency_error"))
         ray.init(
             address="local",
-            num_cpus=_usable_cores(),
             object_store_memory=min(LARGEST_OBJECT_STORE, get_system_memory() // 8),
             include_dashboard=dashboard,
             _system_config=None if dashboard else {"enable_metrics_collection": False},
             **options,
         )
-    if not dashboard:
-        _drop_train_cleaner()
-
-
-def _usable_cores() -> int:
-    """Heeds both a container's quota and `taskset`."""
-    quota = max(1, int(get_num_cpus(override_docker_cpu_warning=True)))
-    return min(quota, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else quota
 
 
 def _start_api_server_without_probes(node: Node, **arguments: Any) -> None:
@@ -70,13 +63,27 @@ def _start_api_server_without_probes(node: Node, **arguments: Any) -> None:
         _start_api_server(node, **arguments)
 
 
-def lacks_api_server() -> bool:
-    return not ray._private.worker.global_worker.node.webui_url
-
-
-def _drop_train_cleaner() -> None:
-    """Train's cleaner works through the API server. With none, each fit() would wait 12 s for it to stop."""
+@contextmanager
+def quiet_training() -> Iterator[None]:
     from ray.train.v2._internal.execution.callback import ControllerCallback
-    from ray.train.v2.api import data_parallel_trainer
 
-    vars(data_parallel_trainer)["PlacementGroupCleanerCallback"] = ControllerCallback
+    with (
+        # Train's cleaner works through the API server. With none, each fit() would wait 12 s for it to stop.
+        patch("ray.train.v2.api.data_parallel_trainer.PlacementGroupCleanerCallback", ControllerCallback),
+        # Ray prints its long reports of dead workers directly. They are in its log files too.
+        patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None),
+        patch.dict(os.environ, RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0"),  # a process, with nothing to watch
+    ):
+        yield
+
+
+def keep_torch_on_loopback(interface: str) -> None:
+    """For the life of a Train worker. Torch's store would listen on every interface."""
+    from torch.distributed import TCPStore
+
+    def store(host_name: str, port: int, is_master: bool, **options: Any) -> TCPStore:
+        listener = socket.create_server((host_name, port)).detach() if is_master else None
+        return TCPStore(host_name, port, is_master=is_master, master_listen_fd=listener, **options)
+
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = interface
+    patch.object(sys.modules["torch.distributed.rendezvous"], "TCPStore", store).start()

@@ -1,28 +1,41 @@
-"""The whole job: check the request, prepare the corpus if need be, train, and report."""
+"""A training job: refuse what can be refused, take the folder, get the corpus, train, and report."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from transnets.config import Settings, resolve
+import torch
+
+from transnets import storage
+from transnets.config import Settings, override, resolve
+from transnets.corpus.request import plan
 from transnets.corpus.store import Corpus
+from transnets.corpus.summary import describe
 from transnets.errors import UserError
-from transnets.jobs.job import Job
-from transnets.jobs.places import with_places
+from transnets.jobs.paths import corpus_cache, require_shared, with_data, with_paths
+from transnets.jobs.placement import capacity, place, require_examples
+from transnets.jobs.prepare import build_on_ray, prepare_frame
+from transnets.jobs.session import launching, on_a_cluster, start_ray, submitted_with, usable_cores
+from transnets.lease import lease
 from transnets.models.registry import find_model
+from transnets.permissions import confine
 from transnets.progress import say
 from transnets.reading.sources import list_files
-from transnets.runs.folder import RunFolder
-from transnets.runs.watch import watching
-from transnets.training.order import training_order
-from transnets.training.stages import finish, start
+from transnets.runs.folder import RunFolder, corpus_digest
+from transnets.runs.watch import Terminal, Tracker, tracking
+from transnets.training.memory import require_memory
+from transnets.training.stages import finish, require_trainable, start
 
 
-def train(settings: Settings, frame: Any = None) -> tuple[RunFolder, dict[str, Any]]:
+def train(
+    settings: Settings, frame: Any = None, callbacks: Sequence[Any] = ()
+) -> tuple[RunFolder, dict[str, Any]]:
     """Start the run, go on with it, or just return its report, whichever its folder calls for.
 
     `frame` is a data frame or a Ray Dataset of reviews, in place of `data.source`.
     """
-    settings = with_places(resolve(settings))
+    settings = with_paths(resolve(settings))
     run = RunFolder(str(settings.run.dir))
     find_model(settings.model.name)
 
@@ -36,19 +49,17 @@ def train(settings: Settings, frame: Any = None) -> tuple[RunFolder, dict[str, A
     job = Job(settings, partial(run.check, settings), frame)
     if job.prepared and (report := finished()):
         return run, report
-    with job.working() as corpus:
-        return run, finished() or _train(run, job.settings, corpus)
+    with job.working() as (corpus, tracker):
+        from transnets.jobs.fit import fit  # imports Ray, which a refusal need not wait for
 
-
-def _train(run: RunFolder, settings: Settings, corpus: Corpus) -> dict[str, Any]:
-    from transnets.jobs.fit import fit  # imports Ray, which must wait for start_ray()
-
-    start(run, settings, corpus)
-    order = training_order(settings, corpus)
-    with watching(run.url):
-        fit(run, corpus, settings.train, order.batch_size)
-    say("Scoring the best model")
-    return finish(run, corpus)
+        if not (report := finished()):
+            start(run, job.settings, corpus)
+            with Terminal(in_full=True) as terminal:
+                fit(run, corpus, job.settings, [terminal, tracker], callbacks)
+            say("Scoring the best model")
+            report = finish(run, corpus)
+        tracker.add("report.json", report)
+        return run, report
 
 
 def _source_is_gone(settings: Settings) -> bool:
@@ -56,3 +67,63 @@ def _source_is_gone(settings: Settings) -> bool:
         return settings.data.source is not None and not list_files(settings.data.source)
     except UserError:
         return True
+
+
+class Job:
+    """How `train`, `compare` and `tune` all begin."""
+
+    def __init__(self, settings: Settings, guard: Callable[[Corpus | None], None], frame: Any = None) -> None:
+        """Check the request, without Ray unless a `frame` or a Ray Dataset of reviews has to be prepared.
+
+        `guard` refuses the job's folder if it holds other work, or work on another corpus.
+        """
+        self._url, self._guard = str(settings.run.dir), guard
+        require_examples(settings.train, settings.train.scaled_batch_size)
+        require_memory(settings, None, trains_here := not on_a_cluster())
+        guard(None)
+        cache = corpus_cache(self._url)
+        if frame is None:
+            self.settings = with_data(settings)
+            self._data = plan(self.settings.data, cache, corpus_digest(self._url))
+        else:
+            self._data = prepare_frame(frame, settings.data, cache)
+            self.settings = override(settings, {"data.corpus": self._data.url})
+        if isinstance(self._data, Corpus):
+            guard(self._data)
+            require_trainable(self._data, settings)
+            require_memory(settings, self._data.reviews, trains_here)
+
+    @property
+    def prepared(self) -> bool:
+        """Whether the corpus is there already, and so is known to be the one that the folder began with."""
+        return isinstance(self._data, Corpus)
+
+    @contextmanager
+    def working(self) -> Iterator[tuple[Corpus, Tracker]]:
+        """Hold the folder, with Ray started and the corpus prepared."""
+        data = self._data
+        if isinstance(data, Corpus) and not storage.is_remote(data.url):
+            data.files.verify()  # a bucket's files are verified as they are fetched
+        confine(self._url, [f"{data.url}/manifest.json"] if isinstance(data, Corpus) else data.urls)
+        with lease(self._url), tracking(self.settings) as tracker:
+            # Another job may have come and gone in the meantime.
+            self._guard(self._data if isinstance(self._data, Corpus) else None)
+            say(f"The run is in {self._url}")
+            start_ray()
+            require_shared(self._url, "--run.dir")
+            place(
+                self.settings.train,
+                capacity(self.settings.train.device),
+                self.settings.train.scaled_batch_size,
+            )
+            corpus = self._data if isinstance(self._data, Corpus) else build_on_ray(self._data)
+            say(describe(corpus.manifest))
+            if not self.prepared:
+                self._guard(corpus)
+                require_trainable(corpus, self.settings)
+                require_memory(self.settings, corpus.reviews, not on_a_cluster())
+            require_shared(corpus.url, "--data.corpus")
+            if (job := submitted_with()) is not None and "OMP_NUM_THREADS" not in job.get("env_vars", {}):
+                torch.set_num_threads(usable_cores())  # Ray gives a submitted job one thread
+            with launching():
+                yield corpus, tracker

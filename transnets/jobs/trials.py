@@ -1,43 +1,36 @@
 """Run a sweep's trials on Ray Tune. Each trial is a Ray Train job in a run folder of its own.
 
-Tune keeps its state in pickles, so none of it is read again: `Sweep` is the record, and a job that goes on
-with one gives a new Tuner the trials that are left.
+Tune keeps its state in pickles, so none of it is read again: `Sweep` is the record. A job that goes on
+with one gives a new Tuner the trials that are left, after the earlier ones have reported their curves again.
 """
 
-import os
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
-from types import SimpleNamespace
-from typing import Any
-from unittest.mock import patch
+from typing import Any, NamedTuple
 
 import ray.tune
-from pyarrow.fs import FSSpecHandler, PyFileSystem
+from pyarrow.fs import PyFileSystem
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from transnets import storage
-from transnets.config import Settings
 from transnets.corpus.store import Corpus
 from transnets.errors import Diverged, UserError, explained
-from transnets.experiments.hparams import log_end, log_start
-from transnets.experiments.space import TuneSettings
-from transnets.experiments.sweep import Status, Sweep, Trial, curve
-from transnets.jobs.experiment import fit_among_others
-from transnets.jobs.placement import side_by_side
-from transnets.jobs.private_ray import lacks_api_server
-from transnets.jobs.session import capacity, continue_in_worker
+from transnets.experiments.sweep import Sweep, Trial
+from transnets.jobs.controller import RunFileSystem
+from transnets.jobs.fit import Stopped, fit, stop
+from transnets.jobs.session import configure_libraries, launching, variables
 from transnets.lease import leased
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
+from transnets.runs.watch import Terminal, Tracker
 from transnets.training import stages
-from transnets.training.checkpoints import Checkpoints, State
-from transnets.training.stopping import Stopped, request_stop, withdraw_stop
+from transnets.training.schedule import Validations
 
-DRIVER_BYTES = 256 << 20  # Tune needs a trial to reserve something, and a core would be one less to train on
-TUNE_ENVIRONMENT = {
+# A trial's driver stays beside this process, off spot machines. A core for it would be one less to train on.
+DRIVER_BYTES, DRIVER_SHARE = 256 << 20, 0.001
+TUNE_VARIABLES = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints a banner however quiet it is told to be
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # the runs write their own curves
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or an interrupted sweep would go on to name a winner
@@ -46,23 +39,19 @@ TUNE_ENVIRONMENT = {
 }
 
 
-def run_trials(sweep: Sweep, settings: Settings, corpus: Corpus) -> None:
-    slots = side_by_side(
-        settings.train, capacity(), min(sweep.tune.parallel or sweep.remaining, sweep.remaining)
-    )
-    say(f"{sweep.remaining} of {max(sweep.tune.count, len(sweep.trials))} trials to run, {slots} at a time")
-    filesystem, path = storage.locate(sweep.url)
+def run_trials(sweep: Sweep, corpus: Corpus, slots: int, tracker: Tracker) -> None:
+    search, (filesystem, path) = _Search(sweep, corpus, tracker), storage.locate(sweep.url)
+    driver = {"memory": DRIVER_BYTES, f"node:{ray.util.get_node_ip_address()}": DRIVER_SHARE}
     storage.remove(f"{sweep.url}/.ray")
-    with patch.dict(os.environ, TUNE_ENVIRONMENT):
+    with variables(TUNE_VARIABLES):
         ray.tune.Tuner(
             ray.tune.with_resources(
-                partial(leased(_drive), tune=sweep.tune, corpus=corpus.url, bare=lacks_api_server()),
-                ray.tune.PlacementGroupFactory([{"memory": DRIVER_BYTES}]),
+                partial(leased(_drive), corpus=corpus.url), ray.tune.PlacementGroupFactory([driver])
             ),
             tune_config=ray.tune.TuneConfig(
-                search_alg=_Search(sweep, corpus),
-                scheduler=Halving(sweep) if sweep.tune.search == "optuna" else None,
-                num_samples=sweep.remaining,
+                search_alg=search,
+                scheduler=_Halving(sweep, search) if sweep.tune.search == "optuna" else None,
+                num_samples=len(search.earlier) + sweep.remaining,
                 max_concurrent_trials=slots,
                 reuse_actors=True,  # a driver imports its libraries once, not once a trial
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -70,33 +59,23 @@ def run_trials(sweep: Sweep, settings: Settings, corpus: Corpus) -> None:
             run_config=ray.tune.RunConfig(
                 name=".ray",
                 storage_path=path,
-                storage_filesystem=PyFileSystem(FSSpecHandler(filesystem)),
+                storage_filesystem=PyFileSystem(RunFileSystem(filesystem)),
                 verbose=0,
             ),
         ).fit()
     storage.remove(f"{sweep.url}/.ray")
 
 
-def _drive(config: dict[str, Any], tune: TuneSettings, corpus: str, bare: bool) -> None:
-    """A trial's driver: launch its Train job, and pass on to Tune the validations that ASHA judges."""
-    continue_in_worker(bare)
-    run, rung = RunFolder(config["run"]), tune.grace_steps
-    with ThreadPoolExecutor(1) as pool:
-        job = pool.submit(_train, run, config["settings"], corpus)
-        while not wait([job], timeout=2 if storage.is_remote(run.url) else 0.25).done:
-            with suppress(OSError, UserError):  # there is no status yet, or the store is away
-                for step, mse in curve(storage.read_json(f"{run.url}/status.json")["validations"]):
-                    if step >= rung:
-                        ray.tune.report({"step": step, "mse": mse})
-                    while step >= rung:
-                        rung *= tune.reduction
-    ray.tune.report(job.result())
-
-
-def _train(run: RunFolder, settings: Settings, corpus: str) -> dict[str, str]:
+def _drive(config: dict[str, Any], corpus: str) -> dict[str, str] | None:
+    """A trial's driver: launch its Train job, and pass the workers' reports on to Tune."""
+    for report in config["reported"]:
+        ray.tune.report(report)
+    if "run" not in config:
+        return None
+    configure_libraries()
     try:
-        with explained():
-            fit_among_others(run, settings, Corpus(corpus))
+        with launching(), explained():
+            fit(RunFolder(config["run"]), Corpus(corpus), config["settings"], [ray.tune.report], alone=False)
     except Stopped:
         return {"status": "stopped"}
     except UserError as error:  # a full disk or a store that is away says nothing about the settings
@@ -104,69 +83,85 @@ def _train(run: RunFolder, settings: Settings, corpus: str) -> dict[str, str]:
     return {"status": "finished"}
 
 
-class _Search(Searcher):
-    """Hands the sweep's trials to Tune, and records how they end."""
+class _Running(NamedTuple):
+    trial: Trial
+    validations: Validations
+    tracker: Tracker
+    began: float
 
-    def __init__(self, sweep: Sweep, corpus: Corpus) -> None:
-        super().__init__(metric="mse", mode="min")
-        self._sweep, self._corpus = sweep, corpus
-        self._running: dict[str, tuple[Trial, float]] = {}
+
+class _Search(Searcher):
+    """Hands the sweep's trials to Tune, and records what they report and how they end."""
+
+    def __init__(self, sweep: Sweep, corpus: Corpus, tracker: Tracker) -> None:
+        metric = sweep.metric
+        super().__init__(f"validation/best_{metric.name}", "max" if metric.higher_is_better else "min")
+        self._sweep, self._corpus, self._tracker, self._terminal = sweep, corpus, tracker, Terminal()
+        self._running: dict[str, _Running] = {}
+        self.earlier = [trial for trial in sweep.trials if trial.scored and sweep.tune.search == "optuna"]
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
-        trial = self._sweep.next_trial()
-        run, settings = self._sweep.run(trial), self._sweep.settings(trial)
-        self._running[trial_id] = trial, time.monotonic()
+        if self.earlier:
+            return {"reported": list(self._judged(self.earlier.pop(0).curve))}
+        sweep, trial = self._sweep, self._sweep.next_trial()
+        run, settings, began = sweep.run(trial), sweep.settings(trial), time.monotonic()
         stages.start(run, settings, self._corpus)
-        log_start(run.url, trial)
-        return {"run": run.url, "settings": settings}
+        sweep.log_start(trial)
+        validations = state.validations if (state := stages.learners(run)[sweep.metric].latest()) else []
+        self._running[trial_id] = _Running(trial, validations, Tracker(settings, self._tracker), began)
+        return {
+            "reported": list(self._judged(sweep.curve(validations))),
+            "run": run.url,
+            "settings": settings,
+        }
+
+    def _judged(self, curve: list[list[float]]) -> Iterator[dict[str, float]]:
+        """The points of a curve that ASHA looks at."""
+        rung = self._sweep.tune.grace_steps
+        for step, best in curve:
+            while step >= rung:
+                rung *= self._sweep.tune.reduction
+                yield {"step": step, self.metric: best}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if running := self._running.get(trial_id):
+            self._terminal(result)
+            running.tracker(result)
+            if (value := result.get(f"validation/{self._sweep.metric.name}")) is not None:
+                # After a worker has failed, the steps since the checkpoint come again.
+                running.validations[:] = [
+                    each for each in running.validations if each["step"] < result["step"]
+                ]
+                running.validations.append({"step": result["step"], self._sweep.metric.name: value})
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        trial, began = self._running.pop(trial_id)
-        run = self._sweep.run(trial).url
-        outcome = result or {}
-        status: Status = outcome.get("status", "lost")
-        reason = "its processes kept failing; RAY_LOG_TO_DRIVER=1 shows why" if status == "lost" else None
-        state = Checkpoints(run).latest() or State()
-        validations = state.validations
-        if status == "stopped" and storage.exists(
-            f"{run}/status.json"
-        ):  # it may have gone past its checkpoint
-            validations = max(validations, storage.read_json(f"{run}/status.json")["validations"], key=len)
-        trial.seconds = round(trial.seconds + time.monotonic() - began, 1)
-        self._sweep.end(trial, status, validations, outcome.get("error", reason))
-        withdraw_stop(run)
-        storage.remove(f"{run}/.ray")
-        log_end(run, trial)
-        say(str(trial))
+        if trial_id in self._running:
+            trial, validations, tracker, began = self._running.pop(trial_id)
+            lost = {"status": "lost", "error": "its processes kept failing; RAY_LOG_TO_DRIVER=1 shows why"}
+            outcome: dict[str, Any] = result if result and "status" in result else lost
+            trial.seconds = round(trial.seconds + time.monotonic() - began, 1)
+            self._sweep.end(trial, outcome["status"], validations, outcome.get("error"))
+            tracker.end("FINISHED" if trial.scored else "FAILED")
+            say(str(trial))
 
     def save(self, checkpoint_path: str) -> None:
         open(checkpoint_path, "wb").close()  # Tune moves this file into place
 
 
-class Halving(ASHAScheduler):
-    """ASHA on each trial's lowest validation MSE so far, by its own step count.
+class _Halving(ASHAScheduler):
+    """ASHA on each trial's best validation so far, by the step count of the learner that is searched for.
 
-    A poor trial is asked to stop, never killed: a killed driver would leave its workers holding their cores.
+    A poor trial's Train job is stopped. Tune would kill its driver, and leave its workers' cores reserved.
     """
 
-    def __init__(self, sweep: Sweep) -> None:
-        super().__init__(
-            time_attr="step",
-            metric="mse",
-            mode="min",
-            max_t=2**40,
-            grace_period=sweep.tune.grace_steps,
-            reduction_factor=sweep.tune.reduction,
-            stop_last_trials=False,
-        )
-        for trial in sweep.trials:  # those of an earlier job set the bar too
-            if trial.scored:
-                earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
-                self.on_trial_add(None, earlier)  # type: ignore[arg-type]
-                for step, mse in trial.curve:
-                    super().on_trial_result(None, earlier, {"step": step, "mse": mse})  # type: ignore[arg-type]
+    def __init__(self, sweep: Sweep, search: Searcher) -> None:
+        rungs = {"grace_period": sweep.tune.grace_steps, "reduction_factor": sweep.tune.reduction}
+        super().__init__("step", search.metric, search.mode, 2**40, stop_last_trials=False, **rungs)
+        self._poor: set[str] = set()
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
         if super().on_trial_result(tune_controller, trial, result) == self.STOP:
-            request_stop(trial.config["run"])
+            self._poor.add(trial.trial_id)
+        if trial.trial_id in self._poor and "finished" in result and not result["finished"]:
+            stop(trial.config["run"])
         return self.CONTINUE

@@ -8,11 +8,12 @@ from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.space import TuneSettings, data_sets
 from transnets.experiments.sweep import Sweep
 from transnets.experiments.winner import conclude, winner
-from transnets.jobs.experiment import fit_among_others
-from transnets.jobs.job import Job
-from transnets.jobs.places import locate
+from transnets.jobs.paths import locate
+from transnets.jobs.placement import capacity, side_by_side
+from transnets.jobs.train import Job
 from transnets.models.registry import find_model
 from transnets.progress import say
+from transnets.runs.watch import Terminal
 from transnets.training import stages
 
 
@@ -51,16 +52,24 @@ def _sweep(settings: Settings, search: TuneSettings) -> dict[str, Any]:
     if job.prepared and storage.exists(result) and not Sweep(settings, search).remaining:
         return storage.read_json(result)
 
-    with job.working() as corpus:
-        from transnets.jobs.trials import run_trials  # imports Ray, which must wait for start_ray()
+    with job.working() as (corpus, tracker):
+        from transnets.jobs.fit import fit  # imports Ray, which a refusal need not wait for
+        from transnets.jobs.trials import run_trials
 
         folder.claim(corpus)
         sweep = Sweep(settings, search)
         if sweep.remaining:
             storage.remove(result)
-            run_trials(sweep, settings, corpus)
+            slots = side_by_side(
+                settings.train, capacity(settings.train.device), sweep.remaining, search.parallel
+            )
+            total = max(search.count, len(sweep.trials))
+            say(f"{sweep.remaining} of {total} trials to run, {slots} at a time")
+            run_trials(sweep, corpus, slots, tracker)
         best = winner(sweep)
         run = sweep.run(best)
         say(f"Scoring the winner, trial {best.number}")
-        fit_among_others(run, sweep.settings(best), corpus)  # in case it was stopped early
-        return conclude(sweep, best, run.report() or stages.finish(run, corpus))
+        fit(run, corpus, sweep.settings(best), [Terminal()], alone=False)  # in case it was stopped early
+        outcome = conclude(sweep, best, run.report() or stages.finish(run, corpus))
+        tracker.add("result.json", outcome)
+        return outcome

@@ -26,7 +26,7 @@ FORMAT = MODEL_FORMAT = 2
 
 # These say where and how fast a run goes, not what it learns. The corpus is compared by its content.
 INTERVALS = ("train.validate_every", "train.checkpoint_every")
-MAY_CHANGE = ("run.dir", "data.corpus", "train.workers", "train.device", *INTERVALS)
+MAY_CHANGE = ("run.dir", "run.track", "data.corpus", "train.workers", "train.device", *INTERVALS)
 LIMITS = ("train.max_epochs", "train.max_steps")  # a run goes on if one is raised
 FILES = tuple(f"data.{name}" for name in BESIDE)
 

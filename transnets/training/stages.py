@@ -51,7 +51,10 @@ def learners(run: RunFolder) -> dict[Metric, Checkpoints]:
 
 def trained(run: RunFolder) -> bool:
     """Whether the workers have nothing left to do."""
-    return all(checkpoints.finished(run.settings().train) for checkpoints in learners(run).values())
+    reported = storage.exists(f"{run.url}/report.json")
+    return reported or all(
+        checkpoints.finished(run.settings().train) for checkpoints in learners(run).values()
+    )
 
 
 def _terms(run: RunFolder, corpus: Corpus) -> Predictor:
