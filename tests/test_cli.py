@@ -28,7 +28,7 @@ WRONG = {
     "train --data.source absent.jsonl": "absent.jsonl",
     "train --data.source absent/*.jsonl": "absent/*.jsonl",
     "train --data.source typo.yaml": "typo.yaml",
-    "train --data.source gs://bucket/reviews": "gs:// is not supported",
+    "train --data.source nfs4://host/reviews": "unknown scheme",
     "train --data.corpus absent": "absent does not exist",
     "train --run.dir typo.yaml": "typo.yaml is a file",
     "train --run.dir typo.yaml/run": "typo.yaml/run is a file, or lies under one",
