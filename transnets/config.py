@@ -52,6 +52,9 @@ class ModelSettings:
         name: transnet, transnet-ext, deepconn, deepconn-revab, mf, bias or mean.
         biases: Predict a correction to tuned user and item biases. The recipe decides if unset.
         word_layer: Add a linear layer that reads every review of a history. The recipe decides if unset.
+        traits: About how many numbers describe an item to a user's taste; 0 for no tastes.
+            The recipe decides if unset.
+        context: Let the source network's predictor see the closed-form terms. The recipe decides if unset.
         filters: Convolution filters in each text encoder (m).
         window: Tokens that a filter spans (t).
         latent: The length of an encoded text and of an id embedding (n).
@@ -60,7 +63,7 @@ class ModelSettings:
         dropout: The share of units dropped in training. The recipe decides if unset.
         document_tokens: Where a document is cut (T).
         id_spread: Id embeddings start uniform within this distance of zero. The recipe decides if unset.
-        penalty: For mf: the weight, in an example's loss, of the squares of its factors.
+        penalty: Multiplies the ridge penalty of the word layer, or the tuned one of mf's factors.
         joint_loss: Let every loss reach every parameter (the paper's section 2.6.1).
         target_steps: Train the target network alone for this many steps, and then freeze it (2.6.2).
         shared_encoder: Read the documents with the target network's encoder (2.6.3).
@@ -70,6 +73,8 @@ class ModelSettings:
     name: str = "transnet"
     biases: bool | None = None
     word_layer: bool | None = None
+    traits: int | None = None
+    context: bool | None = None
     filters: int = 100
     window: int = 3
     latent: int = 50
@@ -157,6 +162,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {
         "model.biases": True,
         "model.word_layer": True,
+        "model.traits": 144,
+        "model.context": True,
         "model.dropout": 0.1,
         "model.id_spread": 0.01,
         "train.loss": "squared",
@@ -164,6 +171,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {
         "model.biases": False,
         "model.word_layer": False,
+        "model.traits": 0,
+        "model.context": False,
         "model.dropout": 0.5,
         "model.id_spread": 1.0,
         "train.loss": "absolute",
@@ -179,7 +188,15 @@ class Change(NamedTuple):
     added: dict[str, Any]  # each new setting, at the value that keeps an older run what it was
 
 
-CHANGES = [Change(renamed={}, added={})]
+CHANGES = [
+    Change(
+        renamed={},
+        added={
+            "model.traits": 0,
+            "model.context": False,
+        },
+    )
+]
 VERSION = len(CHANGES) + 1
 
 # What these models are, whatever the recipe or the flags.
@@ -197,6 +214,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "data.vocabulary": (1, 65_535),
     "data.dimensions": (1, 1024),
     "data.vector_tokens": (1, math.inf),
+    "model.traits": (0, 1024),
     "model.filters": (1, 4096),
     "model.window": (1, 16),
     "model.latent": (1, 4096),

@@ -23,15 +23,17 @@ def test_paired_differences_agree_with_scipy():
 @pytest.mark.parametrize(
     ("biases", "control", "words"),
     [
-        ([-0.2, -0.1], [-0.2, -0.1], "The text helped"),
+        ([-0.2, -0.1], [-0.2, -0.1], "0.922 instead of 0.949 (RMSE), on a scale from 1 to 5. That is 5.56%"),
         ([-0.2, -0.1], [-0.2, 0.01], "given the wrong words"),
         ([-0.2, 0.01], None, "level with"),
         ([0.1, 0.2], None, "did not help"),
     ],
 )
 def test_the_verdict_follows_the_intervals(biases, control, words):
-    against_biases = {"interval": biases, "difference": np.mean(biases), "mse": 1.0}
-    assert words in verdict({"biases": against_biases, "other_words": {"interval": control}})
+    against_biases = {"interval": biases, "difference": np.mean(biases), "mse": 1.0, "rmse": 1.0}
+    shuffled = {"interval": control, "difference": -0.05, "mse": 0.9, "rmse": 0.9**0.5}
+    test = {"rmse": 0.85**0.5, "baselines": {"biases": against_biases, "other_words": shuffled}}
+    assert words in verdict(test, (1, 5))
 
 
 def test_a_gain_from_the_lengths_of_histories_is_not_credited_to_the_text(tmp_path):

@@ -17,7 +17,10 @@ def trusting(corpus, tmp_path_factory):
         train_here(
             folder, corpus, {"train.max_steps": 60, "train.batch_size": 100, "train.learning_rate": 0.01}
         )
-    assert json.loads((folder / "report.json").read_text())["trust"] == {"network": 1, "word_layer": 1}
+    assert json.loads((folder / "report.json").read_text())["trust"].items() >= {
+        ("network", 1),
+        ("word_layer", 1),
+    }
     return folder
 
 

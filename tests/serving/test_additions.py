@@ -1,5 +1,7 @@
 """New reviews, without retraining."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,11 +26,11 @@ def in_corpus_order(corpus, rows):
 
 
 def test_the_train_view_with_the_other_reviews_is_the_default_view(trusting, model, corpus):
-    """Documents are shuffled from the order of the rows, so they differ; all else is equal."""
+    """Documents are shuffled in another order, and the word layer is fitted anew; all else is equal."""
     others = in_corpus_order(corpus, corpus.reviews.rows(Split.VALIDATION, Split.TEST))
     grown, whole = transnets.load(trusting, view="train").with_reviews(others), transnets.load(trusting)
     for each in (grown, whole):
-        each.predictor.weights = each.predictor.weights | {"network": Weight(0.0)}
+        each.predictor = replace(each.predictor, weights={"network": Weight(0.0)})
     pd.testing.assert_frame_equal(grown.predict(PAIRS), whole.predict(PAIRS), atol=1e-4)
     assert set(grown.explain("x", BUSY, k=99)["text"]) == set(model.explain("x", BUSY, k=99)["text"])
 

@@ -15,6 +15,7 @@ from transnets.kernels.join import join
 
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = ("user", "item")
+OTHER: dict[Side, Side] = {"user": "item", "item": "user"}
 Join = Callable[[Shelf, Tensor, Tensor, Tensor, int], Documents]
 Listing = tuple[np.ndarray, np.ndarray, np.ndarray]  # a Shelf's starts and members, and each row's other side
 
@@ -46,6 +47,12 @@ class Index:
         """The rows of one owner's reviews."""
         starts, members = self.groups[side]
         return members[starts[owner] : starts[owner + 1]] if 0 <= owner < len(starts) - 1 else members[:0]
+
+    def grouped(self, side: Side, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of several owners, one after another, and before them where each owner's start."""
+        (starts, members), counts = self.groups[side], self.counts(side, owners)
+        ends = np.append(0, np.cumsum(counts))
+        return ends, members[np.arange(ends[-1]) + np.repeat(starts[owners] - ends[:-1], counts)]
 
     def own_review(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The row of each user's review of the item beside it, or -1."""

@@ -1,11 +1,10 @@
 """A predictor's errors on held-out reviews, beside the baselines' and the control's.
 
 The control for "the text helped" is the same predictor, reading other reviews' words. A network can beat the
-biases without understanding a word, by noticing how long a history is, or through its id embeddings. Whatever
-it gains that way, it keeps under the control.
+biases without understanding a word, by noticing how long a history is, or through its id embeddings, and
+tastes can by knowing who reviewed what. Whatever is gained in those ways is kept under the control.
 """
 
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +14,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from transnets.corpus.histories import Histories, Side
-from transnets.corpus.reviews import Split
+from transnets.corpus.reviews import Split, Texts
 from transnets.evaluation.metrics import errors, paired
 from transnets.kernels.documents import Documents
+from transnets.predictor.known import Known
 from transnets.predictor.predictor import Predictor
+from transnets.predictor.stacking import Weight, stack
+from transnets.predictor.tastes import fit_tastes
 
 SAMPLE_REVIEWS = 10_000
 
@@ -30,6 +32,32 @@ def assess(predictor: Predictor, split: Split, predictions: np.ndarray) -> dict[
     if split == Split.TEST and predictor.reads_text and figures["biases"]["interval"][1] < 0:
         figures["other_words"] = against(predictions, control(predictor).predict_split(split), ratings)
     return {"rows": len(ratings), **errors(predictions, ratings), "baselines": figures}
+
+
+def parts(predictor: Predictor) -> dict[str, dict[str, Any]]:
+    """The test errors as each term with a weight joins the biases and the terms before it.
+
+    Each stage is weighed anew on the validation split, and set against the stage before.
+    """
+    known, scale = predictor.known, predictor.corpus.scale
+    names = [name for name in (*predictor.terms, "network") if predictor.weights[name].weight]
+    if not (predictor.base and names):
+        return {}
+    splits = []
+    for split in Split.VALIDATION, Split.TEST:
+        pairs = known.pairs(rows := known.reviews.rated(known.reviews.rows(split)))
+        outputs = predictor.outputs(*pairs).numpy() if "network" in names else np.zeros(len(rows))
+        splits.append(
+            (predictor.values(*pairs, outputs), predictor.biases.predict(*pairs), known.ratings(rows))
+        )
+    (held_out, *rest), (terms, biases, ratings) = splits
+    figures, before = {}, biases.clip(*scale)
+    for count, name in enumerate(names, 1):
+        used = {"network": np.zeros(len(rest[0]))} | {each: held_out[each] for each in names[:count]}
+        weights = stack(used, rest[0], rest[1], scale)
+        after = (biases + sum(np.nan_to_num(weights[each].of(terms[each])) for each in used)).clip(*scale)
+        figures[name], before = against(after, before, ratings) | errors(after, ratings), after
+    return figures
 
 
 def baselines(predictor: Predictor, split: Split) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -47,15 +75,31 @@ def against(predictions: np.ndarray, baseline: np.ndarray, ratings: np.ndarray) 
 
 
 def control(predictor: Predictor) -> Predictor:
-    known, outputs = copy(predictor.known), predictor.word_outputs
-    if len(known.worded.rows):
-        known.histories = ShuffledHistories(known.histories)
+    """The tastes are fitted again, since they can lean on their other traits instead."""
+    known, outputs = Shuffled(predictor.known), predictor.word_outputs
     if outputs is not None:
-        drawn = np.random.default_rng(0).choice(known.worded.rows, outputs.shape[1])
-        outputs = outputs[:, drawn] * known.reviews.worded
+        outputs = outputs[:, known.drawn] * known.reviews.worded
     shuffled = replace(predictor, known=known, word_outputs=outputs)
+    if predictor.tastes:
+        shuffled.tastes = fit_tastes(known, predictor.biases, predictor.settings.model.traits or 0)
+        shuffled.weights = predictor.weights | dict.fromkeys(predictor.tastes, Weight(0))
     shuffled.calibrate()
     return shuffled
+
+
+class Shuffled(Known):
+    """Each row that has a text takes that of the row `drawn` for it, from among the known ones."""
+
+    def __init__(self, real: Known) -> None:
+        super().__init__(real.corpus, real.reviews, real.rows, real.limit)
+        self.drawn = np.arange(len(real.reviews.user))
+        if len(real.worded.rows):
+            self.histories = ShuffledHistories(real.histories)
+            worded = real.reviews.worded
+            self.drawn[worded] = np.random.default_rng(0).choice(real.worded.rows, worded.sum())
+
+    def tokens(self, rows: np.ndarray) -> Texts:
+        return super().tokens(self.drawn[rows])
 
 
 class ShuffledHistories(Histories):

@@ -5,6 +5,12 @@ from typing import Any
 from transnets.config import show
 
 BASELINES = {"other_words": "wrong words", "biases": "tuned biases", "mean": "global mean"}
+PARTS = {
+    "taste": "each user's taste in items",
+    "appeal": "each item's appeal to kinds of user",
+    "word_layer": "what the words say of user and item",
+    "network": "the network",
+}
 QUALITIES = {
     "ranking": "Ranking: the top {k} of {items:,} items, for {rows:,} {split} reviews that liked their item",
     "explanations": "Explanations: the review shown first, against each of {rows:,} {split} reviews",
@@ -22,32 +28,58 @@ MEASURES = {
 }
 
 
-def verdict(baselines: dict[str, Any]) -> str:
-    """One sentence on whether the text helped, judged by the paired intervals."""
-    biases = baselines["biases"]
+def verdict(test: dict[str, Any], scale: tuple[float, float]) -> str:
+    """Whether the text helped, judged by the paired intervals, and by how much."""
+    biases, control = test["baselines"]["biases"], test["baselines"].get("other_words")
     low, high = biases["interval"]
-    change = f"{abs(biases['difference']) / (biases['mse'] or 1):.2%}"
     if low > 0:
-        return f"The text did not help: test MSE is {change} above that of the biases, which read no text."
+        return f"The text did not help: test MSE is {_share(biases)} above the biases', which read no text."
     if high >= 0:
         return "The text did not measurably help: the model is level with the biases, which read no text."
-    if baselines["other_words"]["interval"][1] >= 0:
+    if control["interval"][1] >= 0:
         return (
-            f"The text did not measurably help: the model beats the biases by {change}, "
+            f"The text did not measurably help: the model beats the biases by {_share(biases)}, "
             "but does about as well when it is given the wrong words."
         )
-    return f"The text helped: test MSE is {change} below that of the biases, which read no text."
+    # A model can do worse with the wrong words than the biases do with none.
+    without = min(biases, control, key=lambda baseline: baseline["mse"])
+    return (
+        f"The text helped: with it, a typical prediction misses by {test['rmse']:.3f} instead of "
+        f"{without['rmse']:.3f} (RMSE), on a scale from {scale[0]:g} to {scale[1]:g}. That is "
+        f"{_share(without)} off the MSE. All parts together are {_share(biases)} below the biases."
+    )
+
+
+def _share(baseline: dict[str, Any]) -> str:
+    return f"{abs(baseline['difference']) / (baseline['mse'] or 1):.2%}"
+
+
+def _parts(report: dict[str, Any]) -> list[str]:
+    """A report from before there were parts has none."""
+    parts, whole = report.get("parts"), report["test"]["baselines"]["biases"]["mse"]
+    if not parts:
+        return []
+    lines = ["", f"{'What each part gains, in turn':39}{'test MSE':>9}   change, in % of the biases' MSE"]
+    for name, label in PARTS.items():
+        line = f"+ {label:37}"
+        if part := parts.get(name):
+            change, low, high = (100 * each / whole for each in (part["difference"], *part["interval"]))
+            lines.append(f"{line}{part['mse']:9.4f}   {change:+.2f} [{low:+.2f}, {high:+.2f}]")
+        else:
+            lines.append(f"{line}{'':9}   not used")
+    return lines
 
 
 def describe(report: dict[str, Any]) -> str:
     test, validation, name = report["test"], report["validation"], report["model"]
     changes = show(report["departures"])
+    row = name if report["trust"]["network"] or not report["steps"] else "no network"
     lines = [
         f"{name}, {report['recipe']} recipe{changes and ' but for ' + changes}: {report['steps']:,} steps at "
         f"{report['examples_per_second']:,.0f} examples a second; best at step {report['best_step']:,}",
         "",
         f"{'':14}{'validation':>11}{'test MSE':>10}{'spread':>8}   model minus baseline [95% interval]",
-        f"{name:14}{validation['mse']:11.4f}{test['mse']:10.4f}{test['spread']:8.3f}",
+        f"{row:14}{validation['mse']:11.4f}{test['mse']:10.4f}{test['spread']:8.3f}",
     ]
     for key, label in BASELINES.items():
         if baseline := test["baselines"].get(key):
@@ -57,7 +89,7 @@ def describe(report: dict[str, Any]) -> str:
                 f"{label:14}{earlier:>11}{baseline['mse']:10.4f}{baseline['spread']:8.3f}"
                 f"   {baseline['difference']:+.4f} [{low:+.4f}, {high:+.4f}]"
             )
-    lines += ["", f"{test['rows']:,} test reviews. {report['verdict']}"]
+    lines += [*_parts(report), "", f"{test['rows']:,} test reviews. {report['verdict']}"]
     if ranking := report.get("ranking"):
         hits = {name: f"{each['mean']:.1%}" for name, each in ranking["measures"]["hit_rate"].items()}
         lines.append(

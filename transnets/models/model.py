@@ -15,6 +15,7 @@ from transnets.models.layers import Dropout
 Loss = Callable[[Tensor, Tensor], Tensor]  # predicted and real ratings, to their loss summed over the batch
 
 ENCODED_TOKENS = 4_000_000  # the most in one call
+CONTEXT = 6  # numbers: a pair's two biases, two counts of reviews, taste and appeal
 RATED_ITEMS = 2048  # at once, so that they stay in the cache
 
 
@@ -23,8 +24,9 @@ class Batch(NamedTuple):
 
     user: Tensor
     item: Tensor
-    rating: Tensor  # less the biases' prediction without this rating, if the model starts from the biases
+    rating: Tensor  # less what the biases and tastes predict without it, if the model starts from the biases
     own_rating: Tensor  # what the review itself gave; less the mean rating, if it starts from the biases
+    context: Tensor  # [examples, CONTEXT]: what the closed-form terms say of the pair, without this rating
     review: Documents  # these are None unless the model reads them
     user_document: Documents
     item_document: Documents
@@ -49,6 +51,12 @@ class Model(nn.Module, ABC):
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
         """Predict without dropout."""
 
+    def rate_in_context(
+        self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor, context: Tensor
+    ) -> Tensor:
+        """A model that learns from `batch.context` overrides this too."""
+        return self.rate(user_code, item_code, user, item)
+
     def encode(self, side: Side, documents: Documents) -> Tensor:
         """[documents, any width]. A model that reads no text has codes of no width."""
         return documents.lengths.new_empty(len(documents.lengths), 0)
@@ -58,15 +66,25 @@ class Model(nn.Module, ABC):
         return item_codes
 
     @torch.no_grad()
-    def rate_items(self, user_code: Tensor, item_codes: Tensor, user: int, items: np.ndarray) -> np.ndarray:
-        """As `rate`, on the CPU, for one user, whose code is [1, width], and many items."""
-        parts = zip(item_codes.split(RATED_ITEMS), torch.from_numpy(items).split(RATED_ITEMS), strict=True)
+    def rate_items(
+        self, user_code: Tensor, item_codes: Tensor, user: int, items: np.ndarray, context: np.ndarray
+    ) -> np.ndarray:
+        """As `rate_in_context`, on the CPU, for one user, whose code is [1, width], and many items."""
+        columns = item_codes, torch.from_numpy(items), torch.from_numpy(context)
         users = torch.tensor([user], dtype=torch.int32)
-        return torch.cat([self.rate_for_one(user_code, codes, users, ids) for codes, ids in parts]).numpy()
+        parts = zip(*(column.split(RATED_ITEMS) for column in columns), strict=True)
+        return torch.cat(
+            [self.rate_for_one(user_code, codes, users, *rest) for codes, *rest in parts]
+        ).numpy()
 
-    def rate_for_one(self, user_code: Tensor, item_codes: Tensor, user: Tensor, items: Tensor) -> Tensor:
+    def rate_for_one(
+        self, user_code: Tensor, item_codes: Tensor, user: Tensor, items: Tensor, context: Tensor
+    ) -> Tensor:
         """A batch of `rate_items`."""
-        return self.rate(user_code.expand(len(items), -1), item_codes, user.expand(len(items)), items)
+        count = len(items)
+        return self.rate_in_context(
+            user_code.expand(count, -1), item_codes, user.expand(count), items, context
+        )
 
     def frozen(self, step: int) -> list[nn.Module]:
         """The parts that this step leaves as they are."""

@@ -21,7 +21,7 @@ from transnets.models.layers import (
     no_dropout,
     tanh,
 )
-from transnets.models.model import Batch, Loss, Model
+from transnets.models.model import CONTEXT, Batch, Loss, Model
 
 
 class TransNet(Model):
@@ -38,7 +38,8 @@ class TransNet(Model):
             self.user_encoder = TextEncoder(settings, pool)  # Γ_A
             self.item_encoder = TextEncoder(settings, pool)  # Γ_B
         self.transform = nn.Sequential(Dense(2 * n, n), *(Dense(n, n) for _ in range(settings.layers - 1)))
-        self.source_machine = FactorisationMachine(n, settings)  # FM_S
+        self.context = CONTEXT if settings.context and settings.biases else 0  # how much of it FM_S reads
+        self.source_machine = FactorisationMachine(n + self.context, settings)  # FM_S
 
     def forward(self, batch: Batch, loss: Loss, drop: Dropout) -> dict[str, Tensor]:
         """The three steps. Each `stop` confines a loss to its own parameters, so one Adam makes all three."""
@@ -55,23 +56,35 @@ class TransNet(Model):
         )
 
         # 3. The predictor learns the rating from that guess.
-        features = self.features(self.stop(z_bar), batch.user, batch.item, drop)
-        source = loss(self.source_machine(features), batch.rating)
+        source = loss(
+            self._predict(self.stop(z_bar), batch.user, batch.item, batch.context, drop), batch.rating
+        )
         return {"target": target, "transform": transform, "source": source}
 
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
-        return self.source_machine(self.features(self.guess(user_code, item_code), user, item, no_dropout))
+        return self.rate_in_context(user_code, item_code, user, item, user_code.new_zeros(len(user), CONTEXT))
+
+    def rate_in_context(
+        self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor, context: Tensor
+    ) -> Tensor:
+        return self._predict(self.guess(user_code, item_code), user, item, context, no_dropout)
 
     def for_ranking(self, item_codes: Tensor) -> Tensor:
         """The items' half of the first Transform layer's sums."""
         return item_codes @ self.get_parameter("transform.0.weight")[self.settings.latent :]
 
-    def rate_for_one(self, user_code: Tensor, item_codes: Tensor, user: Tensor, items: Tensor) -> Tensor:
+    def rate_for_one(
+        self, user_code: Tensor, item_codes: Tensor, user: Tensor, items: Tensor, context: Tensor
+    ) -> Tensor:
         first, *others = cast(Iterable[Dense], self.transform)
         z_l = tanh(item_codes + torch.addmm(first.bias, user_code, first.weight[: self.settings.latent]))
         for layer in others:
             z_l = layer(z_l)
-        return self.source_machine(self.features(z_l, user.expand(len(items)), items, no_dropout))
+        return self._predict(z_l, user.expand(len(items)), items, context, no_dropout)
+
+    def _predict(self, z_l: Tensor, user: Tensor, item: Tensor, context: Tensor, drop: Dropout) -> Tensor:
+        features = self.features(z_l, user, item, drop)
+        return self.source_machine(torch.cat([features, context], dim=1) if self.context else features)
 
     def guess(self, user_code: Tensor, item_code: Tensor) -> Tensor:
         """z_L: the target network's encoding of the review that this user would write about this item."""
@@ -83,7 +96,7 @@ class TransNet(Model):
         return (self.user_encoder if side == "user" else self.item_encoder)(documents)
 
     def features(self, z_l: Tensor, user: Tensor, item: Tensor, drop: Dropout) -> Tensor:
-        """What FM_S reads."""
+        """What FM_S reads, beside any context."""
         return z_l
 
     def stop(self, values: Tensor) -> Tensor:
@@ -104,7 +117,7 @@ class TransNetExt(TransNet):
         assert settings.id_spread is not None
         self.user_ids = IdEmbedding(reviews.users, settings.latent, settings.id_spread)  # Ω_A
         self.item_ids = IdEmbedding(reviews.items, settings.latent, settings.id_spread)  # Ω_B
-        self.source_machine = FactorisationMachine(3 * settings.latent, settings)
+        self.source_machine = FactorisationMachine(3 * settings.latent + self.context, settings)
 
     def features(self, z_l: Tensor, user: Tensor, item: Tensor, drop: Dropout) -> Tensor:
         return torch.cat([drop(self.user_ids(user)), drop(self.item_ids(item)), z_l], dim=1)

@@ -13,19 +13,35 @@ TOLERANCE = 1e-4  # fitting ends when no item's bias moves by more than this sha
 MOST_SWEEPS = 100
 
 
+class Product(NamedTuple):
+    """`weight` × the inner product of a user's vector and an item's. The last rows are the unknown id's."""
+
+    user: np.ndarray
+    item: np.ndarray
+    weight: float = 1.0
+
+    def predict(self, users: np.ndarray | int, items: np.ndarray) -> np.ndarray:
+        return self.weight * _products(
+            self.user, self.item, np.broadcast_to(users, len(items)).astype(np.intp), items.astype(np.intp)
+        )
+
+
 class Effects(NamedTuple):
-    """The part of a prediction that is a number for the user plus a number for the item."""
+    """The part of a prediction that is a number for the user, a number for the item, and their products."""
 
     mean: float
     user: np.ndarray  # with a last entry for the unknown id, -1
     item: np.ndarray
     left_out: np.ndarray  # for each review, the prediction for its pair had that review been unknown
+    products: tuple[Product, ...] = ()
 
     def predict(
         self, users: np.ndarray | int, items: np.ndarray, own: np.ndarray | None = None
     ) -> np.ndarray:
         """`own` is the row of each pair's own review, or -1."""
         values = self.mean + self.user[users] + self.item[items]
+        for product in self.products:
+            values += product.predict(users, items)
         if own is not None and (reviewed := own >= 0).any():
             values[reviewed] = self.left_out[own[reviewed]]
         return values
@@ -37,6 +53,7 @@ class Effects(NamedTuple):
             self.user + weight * other.user,
             self.item + weight * other.item,
             self.left_out + np.float32(weight) * (other.left_out - np.float32(centre)),
+            self.products + tuple(each._replace(weight=weight * each.weight) for each in other.products),
         )
 
 
@@ -56,7 +73,8 @@ class Biases:
         ratings = reviews.rating[rows].astype(np.float64)
         self.mean = float(ratings.mean())
         self._centred = ratings - self.mean
-        self._tolerance = TOLERANCE * float(ratings.std())
+        self.deviation = float(ratings.std()) or 1.0
+        self._tolerance = TOLERANCE * self.deviation
         self._user_counts = np.bincount(self._users, minlength=reviews.users + 1)
         self._item_counts = np.bincount(self._items, minlength=reviews.items + 1)
         self.user, self.item = np.zeros(reviews.users + 1), np.zeros(reviews.items + 1)
@@ -82,6 +100,27 @@ class Biases:
         left_out = self.predict(self.reviews.user, self.reviews.item)
         left_out[self.rows] = self.mean + np.add(*self.parts_left_out)
         return Effects(self.mean, self.user, self.item, left_out.astype(np.float32))
+
+    def parts(self) -> tuple[Effects, Effects]:
+        """The users' biases alone, and the items'."""
+        of_user, of_item = self.user[self.reviews.user], self.item[self.reviews.item]
+        of_user[self.rows], of_item[self.rows] = self.parts_left_out
+        return (
+            Effects(0.0, self.user, 0 * self.item, of_user.astype(np.float32)),
+            Effects(0.0, 0 * self.user, self.item, of_item.astype(np.float32)),
+        )
+
+    def so_far(self) -> np.ndarray:
+        """float32 [5, reviews]: for each of `rows`, as the earlier ones alone would have it.
+
+        These are the mean, the user's and the item's bias, and their numbers of ratings.
+        """
+        reviews, found = self.reviews, np.zeros((5, len(self.reviews.user)), np.float32)
+        rows = self.rows[np.argsort(reviews.time[self.rows], kind="stable")]
+        found[:, rows] = _running(
+            reviews.user[rows], reviews.item[rows], reviews.rating[rows], self.mean, *self.shrinkage
+        )
+        return found
 
     @cached_property
     def parts_left_out(self) -> tuple[np.ndarray, np.ndarray]:
@@ -141,3 +180,31 @@ def _sums(
     for index in range(len(owners)):
         sums[np.uint32(owners[index])] += ratings[index] - other_bias[np.uint32(others[index])]
     return sums
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _products(of_users: np.ndarray, of_items: np.ndarray, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    products = np.empty(len(items), np.float32)
+    for pair in range(len(items)):
+        first, second, total = of_users[users[pair]], of_items[items[pair]], np.float32(0)
+        for column in range(len(first)):
+            total += first[column] * second[column]
+        products[pair] = total
+    return products
+
+
+@njit(cache=True, nogil=True)
+def _running(
+    users: np.ndarray, items: np.ndarray, ratings: np.ndarray, mean: float, of_user: float, of_item: float
+) -> np.ndarray:
+    """One pass in order. `mean` stands in before the first rating. The last two are the penalties."""
+    by_user, by_item = np.zeros((users.max() + 1, 2)), np.zeros((items.max() + 1, 2))  # sums and counts
+    found = np.empty((5, len(users)), np.float32)
+    for index, rating in enumerate(ratings):
+        user, item = by_user[users[index]], by_item[items[index]]
+        user_bias, item_bias = user[0] / (user[1] + of_user), item[0] / (item[1] + of_item)
+        found[:, index] = mean, user_bias, item_bias, user[1], item[1]
+        mean += (rating - mean) / (index + 1)
+        user[0], user[1] = user[0] + rating - mean - item_bias, user[1] + 1
+        item[0], item[1] = item[0] + rating - mean - user_bias, item[1] + 1
+    return found

@@ -45,6 +45,12 @@ class Known:
         return self.index if worded.all() else Index(self.reviews, self.rows[worded])
 
     @cached_property
+    def rated(self) -> Index:
+        """The rows that have a rating."""
+        rows = self.reviews.rated(self.rows)
+        return self.index if len(rows) == len(self.rows) else Index(self.reviews, rows)
+
+    @cached_property
     def histories(self) -> Histories:
         return Histories(self.worded, self.limit, CPU)
 

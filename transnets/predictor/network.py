@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from transnets.corpus.histories import Histories, Side
-from transnets.models.model import ENCODED_TOKENS, Model
+from transnets.models.model import CONTEXT, ENCODED_TOKENS, Model
 
 RATED_PAIRS = 8192  # in one call
 
@@ -29,16 +29,27 @@ class Network:
     encoded: dict[Side, Encoded] = field(default_factory=dict)
 
     @torch.no_grad()
-    def outputs(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> Tensor:
+    def outputs(
+        self,
+        users: np.ndarray,
+        items: np.ndarray,
+        own: np.ndarray | None = None,
+        context: np.ndarray | None = None,
+    ) -> Tensor:
         """On the model's device. The documents leave out the review `own`."""
         output = torch.empty(len(users), device=self._device)
         if not len(users):
             return output
         user_codes, item_codes = self.codes("user", users, own), self.codes("item", items, own)
         user_ids, item_ids = (torch.tensor(ids, device=self._device) for ids in (users, items))
+        given = (torch.zeros(len(users), CONTEXT) if context is None else torch.from_numpy(context)).to(
+            self._device
+        )
         for start in range(0, len(users), RATED_PAIRS):
             part = slice(start, start + RATED_PAIRS)
-            output[part] = self.model.rate(user_codes[part], item_codes[part], user_ids[part], item_ids[part])
+            output[part] = self.model.rate_in_context(
+                user_codes[part], item_codes[part], user_ids[part], item_ids[part], given[part]
+            )
         return output
 
     def codes(self, side: Side, owners: np.ndarray, own: np.ndarray | None = None) -> Tensor:

@@ -1,12 +1,13 @@
 """The one object that makes a prediction. Validation, the report and serving all judge or use it.
 
-    rating = biases + weight × word layer + weight × network, clipped to the scale
+    rating = biases + a weighted sum of taste, appeal, word layer and network, clipped to the scale
 
 Under the paper's recipe there is only the network. A run's `model/` folder holds nothing that executes:
 
 weights.safetensors   the best checkpoint's weights
 corpus/               the corpus without its training shards
 arrays/               the closed-form layers; and what follows from the reviews, so that loading is quick
+arrays/all/           those layers again, fitted to all three splits
 checksums.json        of every other file
 model.json            the format, the settings and the terms' weights; written last
 """
@@ -14,7 +15,7 @@ model.json            the format, the settings and the terms' weights; written l
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, get_type_hints
 
 import numpy as np
 import safetensors.torch
@@ -28,13 +29,14 @@ from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.kernels.pool import Pool
-from transnets.models.model import Model
+from transnets.models.model import CONTEXT, Model
 from transnets.models.registry import build_model, find_model, require_allowed
 from transnets.predictor.biases import Biases, Effects, Shrinkage, tune_shrinkage
 from transnets.predictor.known import Extended, Known, NewReviews, reviews_for
 from transnets.predictor.network import Encoded, Network
 from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases
 from transnets.predictor.stacking import Weight, stack
+from transnets.predictor.tastes import TERMS, Tastes, fit_tastes, fold_in
 from transnets.predictor.words import WordLayer, fit_words
 from transnets.progress import Progress
 from transnets.runs.folder import MODEL_FORMAT, RunFolder
@@ -42,7 +44,8 @@ from transnets.stored import Reader, Writer
 
 View = Literal["all", "train"]
 
-LAYERS: dict[str, Any] = {"words": WordLayer, "phrases": PhraseLayer}  # by their fields in Predictor
+LAYERS: dict[str, Any] = {"words": WordLayer, "phrases": PhraseLayer} | dict.fromkeys(TERMS, Tastes)
+TABLES = ("user", "item", "left_out")  # of Effects
 BLEND_ROWS = 20_000
 
 
@@ -57,6 +60,7 @@ class Predictor:
     weights: dict[str, Weight] = field(default_factory=lambda: {"network": Weight(), "word_layer": Weight(0)})
     words: WordLayer | None = None
     word_outputs: np.ndarray | None = None  # the word layer's, for every review
+    tastes: dict[str, Tastes] = field(default_factory=dict)  # those of TERMS that earned a place
     phrases: PhraseLayer | None = None
     blend: tuple[float, ...] = (0.0, 1.0, 0.0)  # the review reader's
     files: Reader | None = None  # from which it was loaded
@@ -68,10 +72,25 @@ class Predictor:
         known = Known.of(corpus, settings, Split.TRAIN)
         shrinkage = tune_shrinkage(known.reviews, corpus.scale)
         predictor = cls(settings, known, shrinkage, _builder(settings, corpus))
-        if settings.model.word_layer and predictor.reads_text and known.reviews.complete:
-            predictor.words = fit_words(predictor.biases, len(corpus.vectors))
-            predictor.word_outputs = predictor.words.read(known.reviews.texts)
+        predictor._fit_terms()
+        predictor.weights |= {name: Weight(float(name in predictor.tastes)) for name in TERMS}
         return predictor
+
+    def refitted(self) -> "Predictor":
+        """Knowing all three splits, from which each closed-form part has learnt. The weights stay."""
+        whole = replace(self, known=Known.of(self.corpus, self.settings, *Split))
+        whole._fit_terms(self.tastes)
+        if self.phrases:
+            whole.phrases = fit_phrases(whole.known.reviews, np.arange(whole.known.reviews.complete))
+        return whole
+
+    def _fit_terms(self, tuned: dict[str, Tastes] | None = None) -> None:
+        model, reviews = self.settings.model, self.known.reviews
+        if model.word_layer and self.reads_text and reviews.complete:
+            self.words = fit_words(self.biases, len(self.corpus.vectors), model.penalty)
+            self.word_outputs = self.words.read(reviews.texts)
+        if model.traits and model.biases and self.reads_text:
+            self.tastes = fit_tastes(self.known, self.biases, model.traits, tuned)
 
     def trained(self, weights: dict[str, Tensor]) -> "Predictor":
         """With these weights in the network, and all that depends on them fitted on the validation split."""
@@ -90,10 +109,9 @@ class Predictor:
     def calibrate(self, outputs: np.ndarray | None = None) -> np.ndarray:
         """Weigh the terms on the validation split, and predict it. `outputs` are the network's there."""
         users, items = self.known.pairs(rows := self.validation_rows)
-        outputs = self.network.outputs(users, items).numpy() if outputs is None else outputs
+        outputs = self.outputs(users, items).numpy() if outputs is None else outputs
         if self.settings.model.biases:
-            terms = {"network": np.where(self._unread(users, items), np.nan, outputs)}
-            terms |= {name: term.predict(users, items) for name, term in self.terms.items()}
+            terms = self.values(users, items, outputs)
             ratings, biases = self.known.reviews.rating[rows], self.biases.predict(users, items)
             self.weights = self.weights | stack(terms, biases, ratings, self.corpus.scale)
             vars(self).pop("base", None)
@@ -105,13 +123,70 @@ class Predictor:
         The review and the rating of the row `own` are left out. Unless given, that is the pair's own.
         """
         own = self.known.index.own_review(users, items) if own is None else own
-        outputs = self.network.outputs(users, items, own).numpy() if self.weights["network"].weight else None
+        outputs = self.outputs(users, items, own).numpy() if self.weights["network"].weight else None
         return self.combine(users, items, outputs, own).clip(*self.corpus.scale)
 
     def predict_split(self, split: Split) -> np.ndarray:
         """For each of its rows that has a rating, without leaving anything out."""
         rows = self.known.reviews.rated(self.known.reviews.rows(split))
         return self.predict(*self.known.pairs(rows), own=np.full(len(rows), -1))
+
+    def outputs(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> Tensor:
+        """The network's, on its device."""
+        return self.network.outputs(users, items, own, self.context(users, items, own))
+
+    def values(self, users: np.ndarray, items: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        """Each term before it is weighed, given the network's `outputs`. NaN is an abstention."""
+        network = np.where(self._unread(users, items), np.nan, outputs)
+        return {"network": network} | {name: term.predict(users, items) for name, term in self.terms.items()}
+
+    def context(
+        self, users: np.ndarray | int, items: np.ndarray, own: np.ndarray | None = None
+    ) -> np.ndarray:
+        """float32 [pairs, CONTEXT]: what the closed-form terms tell the network, without the row `own`."""
+        if not (self.settings.model.context and self.settings.model.biases):
+            return np.zeros((len(items), CONTEXT), np.float32)
+        biases = [part.predict(users, items, own) for part in self.bias_parts]
+        counts = [
+            self.known.index.counts(side, np.broadcast_to(owners, len(items)))
+            - (0 if own is None else own >= 0)
+            for side, owners in zip(SIDES, (users, items), strict=True)
+        ]
+        tastes = {} if self.causal else self.tastes
+        return self._context(
+            biases,
+            counts,
+            {name: each.effects(TERMS[name]).predict(users, items, own) for name, each in tastes.items()},
+        )
+
+    def examples(self) -> tuple[Effects | None, np.ndarray | None]:
+        """For training examples: the part of each rating that the network need not predict, and the context.
+
+        With its own rating inside these, an example would have nothing left to teach. If `causal`, they hold
+        no later rating either. That rules out the tastes, whose traits sum up whole histories.
+        """
+        if not self.settings.model.biases:
+            return None, None
+        base, reviews = self.biases.effects(), self.known.reviews
+        if self.causal:
+            mean, *found = self.biases.so_far()
+            return base._replace(left_out=mean + found[0] + found[1]), self._context(found[:2], found[2:], {})
+        for name in self.tastes:
+            base = base.plus(self.terms[name], 1, 0)
+        own = np.where(reviews.split == Split.TRAIN, np.arange(len(reviews.user)), -1)
+        return base, self.context(reviews.user, reviews.item, own)
+
+    def _context(
+        self, biases: list[np.ndarray], counts: list[np.ndarray], tastes: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        """Each column is scaled to vary by about 1."""
+        context = np.zeros((len(counts[0]), CONTEXT), np.float32)
+        for side in range(2):
+            context[:, side] = biases[side] / self.deviation if self.deviation else 0
+            context[:, 2 + side] = np.log1p(counts[side]) / 2 - 1
+        for column, name in enumerate(TERMS, 4):
+            context[:, column] = 3 * tastes.get(name, 0) / (self.deviation or 1)
+        return context
 
     def combine(
         self, users: np.ndarray | int, items: np.ndarray, outputs: np.ndarray | None, own: Any = None
@@ -123,7 +198,7 @@ class Predictor:
         return total + np.where(self._unread(users, items), 0, self.weights["network"].of(outputs))
 
     def extended(self, new: NewReviews) -> "Predictor":
-        """What the same weights would make of a corpus that also held these reviews.
+        """What the same weights make of these reviews too. Their users and items get new tastes.
 
         One with no rating counts in the biases with the rating that its words suggest.
         """
@@ -135,7 +210,10 @@ class Predictor:
         if self.words and outputs is not None:
             outputs = np.concatenate([outputs, self.words.read(new.tokens)], axis=1)
         encoded = {side: Encoded(each.codes, known.changed[side]) for side, each in self.encoded.items()}
-        return replace(self, known=known, word_outputs=outputs, encoded=encoded)
+        grown = replace(self, known=known, word_outputs=outputs, encoded=encoded)
+        if self.tastes:
+            grown.tastes = fold_in(self.tastes, known, grown.biases)
+        return grown
 
     @property
     def corpus(self) -> Corpus:
@@ -152,7 +230,12 @@ class Predictor:
     @property
     def personal(self) -> bool:
         """Whether two users may have the items in different orders."""
-        return bool(self.weights["network"].weight)
+        return bool(self.weights["network"].weight or (self.base and self.base.products))
+
+    @property
+    def causal(self) -> bool:
+        """Whether a training example may know only earlier reviews."""
+        return self.corpus.manifest.settings["split"] == "time"
 
     @cached_property
     def deviation(self) -> float:
@@ -175,11 +258,16 @@ class Predictor:
         return Biases(self.known.reviews, self.known.reviews.rated(self.known.rows), self.shrinkage)
 
     @cached_property
+    def bias_parts(self) -> tuple[Effects, ...]:
+        return self.biases.parts()
+
+    @cached_property
     def terms(self) -> dict[str, Effects]:
         """The closed-form terms that are added to the biases, by the names of their weights."""
-        if self.words is None or self.word_outputs is None:
-            return {}
-        return {"word_layer": self.words.effects(self.word_outputs, self.biases)}
+        terms = {name: tastes.effects(TERMS[name]) for name, tastes in self.tastes.items()}
+        if self.words and self.word_outputs is not None:
+            terms["word_layer"] = self.words.effects(self.word_outputs, self.biases)
+        return terms
 
     @cached_property
     def base(self) -> Effects | None:
@@ -232,31 +320,43 @@ class Predictor:
     def save(self, url: str, weights: str | None = None) -> None:
         """With the network's `weights` file, all that prediction needs. Without, the closed-form terms."""
         storage.remove(f"{url}/model.json")
-        writer, layers = Writer(url), {name: layer for name in LAYERS if (layer := getattr(self, name))}
-        arrays = {f"{name}_{k}": v for name, layer in layers.items() for k, v in layer._asdict().items()}
-        if self.word_outputs is not None:
-            arrays["said"] = self.word_outputs
-        whole = replace(self, known=Known.of(self.corpus, self.settings, *Split)) if weights else None
+        writer, arrays = Writer(url), self._arrays()
+        whole = self.refitted() if weights else None
         if whole and weights:
             writer.bytes("weights.safetensors", storage.read_bytes(weights))
             self.corpus.copy_for_prediction(writer, "corpus")
-            arrays |= whole._derived()
+            arrays |= whole._derived() | {f"all/{name}": values for name, values in whole._arrays().items()}
         for name, values in arrays.items():
             writer.array(f"arrays/{name}.npy", values)
         record = {
             "format": MODEL_FORMAT,
             "settings": to_record(self.settings),
             "shrinkage": self.shrinkage,
-            "layers": list(layers),
+            "layers": list(self._layers),
+            "refitted": bool(whole),
             "weights": self.weights,
             "blend": self.blend,
             "base_mean": whole and whole.base and whole.base.mean,
         }
         writer.seal("model.json", record)
 
+    @property
+    def _layers(self) -> dict[str, Any]:
+        layers = {"words": self.words, "phrases": self.phrases} | self.tastes
+        return {name: layer for name, layer in layers.items() if layer}
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        outputs = {} if self.word_outputs is None else {"said": self.word_outputs}
+        return outputs | _flatten(self._layers)
+
     def _derived(self) -> dict[str, np.ndarray]:
         reviews, explains = self.known.reviews, "explain" in self.kind.answers
-        arrays = {f"base_{name}": getattr(self.base, name) for name in Effects._fields[1:] if self.base}
+        effects = {"base": self.base} if self.base else {}
+        if self.base and self.settings.model.context:
+            effects |= {f"{side}_bias": part for side, part in zip(SIDES, self.bias_parts, strict=True)}
+        arrays = {
+            f"{name}_{table}": getattr(each, table) for name, each in effects.items() for table in TABLES
+        }
         counts = (
             {"user": reviews.users, "item": reviews.items}
             if self.weights["network"].weight or explains
@@ -285,8 +385,14 @@ class Predictor:
             loaded.settings, corpus, lambda: safetensors.torch.load(files.bytes("weights.safetensors"))
         )
         if view == "all" and record["base_mean"] is not None:
-            parts = (files.array(f"arrays/base_{name}.npy") for name in Effects._fields[1:])
-            loaded.base = Effects(record["base_mean"], *parts)
+            products = tuple(
+                tastes.effects(TERMS[name]).products[0]._replace(weight=weight)
+                for name, tastes in loaded.tastes.items()
+                if (weight := loaded.weights[name].weight)
+            )
+            loaded.base = _effects(files, "base")._replace(mean=record["base_mean"], products=products)
+            if loaded.settings.model.context:
+                loaded.bias_parts = tuple(_effects(files, f"{side}_bias") for side in SIDES)
         if view == "all" and (loaded.weights["network"].weight or "explain" in loaded.kind.answers):
             loaded.encoded = {
                 side: Encoded(cache(partial(files.array, f"arrays/{side}_codes.npy"))) for side in SIDES
@@ -302,21 +408,43 @@ class Predictor:
     @classmethod
     def _read(cls, files: Reader, record: dict[str, Any], corpus: Corpus, *splits: Split) -> "Predictor":
         settings = from_record(record["settings"])
-        layers = {
-            name: LAYERS[name](*(files.array(f"arrays/{name}_{part}.npy") for part in LAYERS[name]._fields))
-            for name in record["layers"]
-        }
+        folder = "arrays/all" if record.get("refitted") and len(splits) > 1 else "arrays"
+        layers = {name: _restore(files, f"{folder}/{name}", LAYERS[name]) for name in record["layers"]}
         return cls(
             settings,
             Known.of(corpus, settings, *splits),
             Shrinkage(*record["shrinkage"]),
             _builder(settings, corpus),
             {name: Weight(*weight) for name, weight in record["weights"].items()},
-            word_outputs=files.array("arrays/said.npy") if "words" in layers else None,
+            word_outputs=files.array(f"{folder}/said.npy") if "words" in layers else None,
+            tastes={name: layers.pop(name) for name in TERMS if name in layers},
             blend=tuple(record["blend"]),
             files=files,
             **layers,
         )
+
+
+def _flatten(parts: dict[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
+    """The arrays of nested named tuples, by their names joined with underscores."""
+    flat: dict[str, np.ndarray] = {}
+    for name, part in parts.items():
+        flat |= (
+            _flatten(part._asdict(), f"{prefix}{name}_")
+            if hasattr(part, "_asdict")
+            else {prefix + name: part}
+        )
+    return flat
+
+
+def _restore(files: Reader, path: str, kind: Any) -> Any:
+    if kind is np.ndarray:
+        return files.array(f"{path}.npy")
+    return kind(*(_restore(files, f"{path}_{name}", each) for name, each in get_type_hints(kind).items()))
+
+
+def _effects(files: Reader, name: str) -> Effects:
+    user, item, left_out = (files.array(f"arrays/{name}_{table}.npy") for table in TABLES)
+    return Effects(0.0, user, item, left_out)
 
 
 def _builder(

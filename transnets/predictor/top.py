@@ -31,7 +31,9 @@ class ByRating:
         network, outputs = self._predictor.weights["network"].weight and self._predictor.network, None
         if network and len(self.items):
             code = network.codes("user", np.array([user], np.int32))
-            outputs = network.model.rate_items(code, self._codes, user, self.items)
+            outputs = network.model.rate_items(
+                code, self._codes, user, self.items, self._predictor.context(user, self.items)
+            )
         return self._predictor.combine(user, self.items, outputs) - self._margins
 
     def top(self, user: int, k: int, excluded: np.ndarray) -> Ranked:

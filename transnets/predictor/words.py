@@ -108,16 +108,17 @@ class WordLayer(NamedTuple):
         return Effects(-constant, user, item, left_out)
 
 
-def fit_words(biases: Biases, words: int) -> WordLayer:
+def fit_words(biases: Biases, words: int, penalty: float = 1.0) -> WordLayer:
     """Predict each rating's residual from its author's and its item's other reviews.
 
-    It learns from the reviews that `biases` were fitted to. `words` is the number of distinct tokens.
+    It learns from the reviews that `biases` were fitted to. `words` is the number of distinct tokens,
+    and `penalty` multiplies the usual one.
     """
     texts, rows, worded = biases.reviews.texts, biases.rows, biases.reviews.worded[biases.rows]
     rarity = word_rarity(texts, rows[worded], words)
     counts, pools = Bags(texts, rows, rarity), poolings(biases)
     known = np.stack([np.ones(len(rows)), *biases.parts_left_out])
-    inverse = np.linalg.pinv(known @ known.T)
+    inverse, priors = np.linalg.pinv(known @ known.T), POOLED_PRIORS / max(penalty, 1e-3) ** 0.5
 
     def mean(values: np.ndarray) -> np.ndarray:
         return values @ worded / max(1, worded.sum())
@@ -132,19 +133,19 @@ def fit_words(biases: Biases, words: int) -> WordLayer:
         return values - overlap(values) @ known
 
     def pooled(weights: np.ndarray) -> np.ndarray:
-        of_author, of_item = centred(counts.times(POOLED_PRIORS * weights))
+        of_author, of_item = centred(counts.times(priors * weights))
         return pools[0].left_out(of_author) + pools[1].left_out(of_item)
 
     def transposed(errors: np.ndarray) -> np.ndarray:
         errors = beyond_biases(errors)
         blame = np.stack([pool.left_out_transposed(errors) for pool in pools])
-        return POOLED_PRIORS * counts.transposed_times(centred(blame))
+        return priors * counts.transposed_times(centred(blame))
 
     residuals = beyond_biases(biases.reviews.rating[rows])
     weights = ridge(
         "word layer", lambda weights: beyond_biases(pooled(weights)), transposed, residuals, (2, words)
     )
-    scaled = POOLED_PRIORS * weights
+    scaled = priors * weights
     return WordLayer(rarity, scaled.astype(np.float32), mean(counts.times(scaled)), overlap(pooled(weights)))
 
 

@@ -11,7 +11,7 @@ import torch
 from transnets.corpus.histories import Histories, upload
 from transnets.kernels.checks import runs_triton
 from transnets.kernels.documents import Shelf, shared
-from transnets.models.model import Batch, Model
+from transnets.models.model import CONTEXT, Batch, Model
 from transnets.predictor.biases import Effects
 
 JOINED_TOKENS = 2**24  # of each kind of document at once on a GPU: 32 MiB, or 33 steps at the paper's sizes
@@ -24,11 +24,12 @@ def batches(
     histories: Histories | None,
     base: Effects | None,
     model: type[Model] = Model,
+    context: np.ndarray | None = None,
 ) -> Iterator[Batch]:
     """Cut tables from `Order.read`, each a whole number of batches, into batches of `size` for `model`.
 
-    `base` is the part of each rating that the model need not predict. One that reads no text needs no
-    `histories`.
+    `base` is the part of each rating that the model need not predict, and `context` has each review's.
+    A model that reads no text needs no `histories`.
     """
     for table in tables:
         row, user, item, rating = (
@@ -37,7 +38,8 @@ def batches(
         targets = (
             (rating - shared(base.left_out[row.numpy()]), rating - base.mean) if base else (rating, rating)
         )
-        columns = (upload(each, device).split(size) for each in (user, item, *targets))
+        given = torch.zeros(len(row), CONTEXT) if context is None else shared(context[row.numpy()])
+        columns = (upload(each, device).split(size) for each in (user, item, *targets, given))
         texts = _texts(table, size, histories, model) if histories else repeat((None,) * 3)
         for *numbers, documents in zip(*columns, texts, strict=False):
             yield Batch(*numbers, *documents)

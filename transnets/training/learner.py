@@ -19,7 +19,7 @@ from transnets.training.batches import batches
 from transnets.training.checkpoints import StateDicts
 from transnets.training.order import Stream, read_in_process, training_order
 from transnets.training.process_group import ProcessGroup
-from transnets.training.schedule import MSE
+from transnets.training.schedule import MSE, UNAIDED
 from transnets.training.update import Update, agreement
 
 
@@ -35,9 +35,8 @@ class RatingLearner:
         self.model = build_model(settings, pool, known.reviews)
         self.update = Update(self.model, settings, self.group, self.order.batch_size)
         if predictor.reads_text:
-            causal = corpus.manifest.settings["split"] == "time"
             known.histories = Histories(
-                known.worded, known.limit, device, agreement(self.group, device), causal
+                known.worded, known.limit, device, agreement(self.group, device), predictor.causal
             )
         self.predictor = replace(predictor, known=known, load_model=lambda: self.model)
         self.idle_steps = settings.model.target_steps
@@ -49,9 +48,10 @@ class RatingLearner:
     def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Batch]:
         predictor, lanes = self.predictor, self.group.share(self.order.batch_size)
         tables, size = stream(self.order, start, stop, lanes), lanes.stop - lanes.start
-        # With its own rating inside its biases, an example would have nothing left to teach.
-        base = predictor.biases.effects() if predictor.settings.model.biases else None
-        return batches(tables, size, self.device, predictor.network.histories, base, type(self.model))
+        base, context = predictor.examples()
+        return batches(
+            tables, size, self.device, predictor.network.histories, base, type(self.model), context
+        )
 
     def state_dicts(self) -> StateDicts:
         return {"weights": self.model.state_dict(), "optimiser": self.update.state_dict()}
@@ -66,13 +66,15 @@ class RatingLearner:
     def validate(self) -> float:
         """The whole predictor's MSE. Each row goes through one worker's network, and all get the result."""
         predictor, rows = self.predictor, self.predictor.validation_rows
-        part = predictor.network.outputs(*predictor.known.pairs(rows[self.group.share(len(rows))]))
+        part = predictor.outputs(*predictor.known.pairs(rows[self.group.share(len(rows))]))
         outputs = self.group.gather(part, len(rows)).cpu().numpy()
         if not np.isfinite(outputs).all():
             return np.nan
         return errors(predictor.calibrate(outputs), predictor.known.ratings(rows))["mse"]
 
     def baselines(self) -> dict[str, float]:
-        """The validation MSE of the mean and of the biases."""
+        """The validation MSE of the mean, of the biases, and of all but the network."""
         ratings, others = baselines(self.predictor, Split.VALIDATION)
+        if self.predictor.settings.model.biases:
+            others[UNAIDED] = self.predictor.calibrate(np.zeros(len(ratings)))
         return {name: errors(predictions, ratings)["mse"] for name, predictions in others.items()}

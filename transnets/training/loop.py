@@ -17,7 +17,7 @@ from transnets.training.checkpoints import Checkpoints, State, StateDicts, limit
 from transnets.training.logbook import Logbook
 from transnets.training.order import Examples, Stream, read_in_process
 from transnets.training.process_group import ProcessGroup, let_senders_finish
-from transnets.training.schedule import Metric, Schedule
+from transnets.training.schedule import UNAIDED, Metric, Schedule
 
 LOG_STEPS = {"cpu": 20, "cuda": 200}  # reading the losses waits for the device, and for the other workers
 LOGS_IN_REPORT = 5
@@ -86,10 +86,17 @@ class _Loop:
         self._learner, self._folder, self._send, self._caught = learner, folder, report, caught
         self._group, self._checkpoints = ProcessGroup.current(), Checkpoints(folder)
         validation_steps = 1 + learner.validation_cost / learner.order.batch_size
+        baselines = learner.baselines()
         self._schedule = Schedule(
-            settings, learner.metric, learner.order.epoch_steps, learner.idle_steps, validation_steps
+            settings,
+            learner.metric,
+            learner.order.epoch_steps,
+            learner.idle_steps,
+            validation_steps,
+            baselines.get(UNAIDED),
         )
         self._tag = f"validation/{learner.metric.name}"
+        self._baselines = {f"{self._tag}_of_{name}": value for name, value in baselines.items()}
         self._losses: list[dict[str, Tensor]] = []
         self._logbook: Logbook | None = None
         self._state, tensors = self._checkpoints.restore(learner.state_dicts()) or (State(), None)
@@ -101,8 +108,6 @@ class _Loop:
 
     def run(self, stream: Stream) -> State:
         with ExitStack() as stack:
-            baselines = {} if self._group.rank else self._learner.baselines()
-            self._baselines = {f"{self._tag}_of_{name}": value for name, value in baselines.items()}
             if not self._group.rank:
                 logbook = Logbook(self._folder, self._state.step, [self._tag, *self._baselines])
                 self._logbook = stack.enter_context(closing(logbook))

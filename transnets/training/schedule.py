@@ -11,6 +11,8 @@ Validations = list[dict[str, float]]  # each has its `step`, and the metric's va
 VALIDATE_EVERY = 1000  # steps, unless the settings say otherwise
 PROGRESS = 5e-4  # a smaller gain, as a share of the metric, is kept as the best but renews no patience
 GRACE_STEPS = 500  # an epoch of a small corpus is too few steps to judge by
+TRIAL_STEPS = 1000  # in which a learner must improve on the baseline UNAIDED, if it has one
+UNAIDED = "closed_forms"
 
 
 class Metric(NamedTuple):
@@ -38,6 +40,7 @@ class Schedule:
     epoch_steps: int
     idle_steps: int = 0  # the first ones, in which the metric cannot yet improve
     validation_steps: float = 0  # about how many steps take as long as one validation
+    unaided: float | None = None  # the metric without this learner
 
     @property
     def last_step(self) -> int:
@@ -59,6 +62,10 @@ class Schedule:
             if lowest == math.inf or cost < lowest - PROGRESS * abs(lowest):
                 since, lowest = int(validation["step"]), cost
         since, latest = max(since, self.idle_steps), int(done[-1]["step"])
+        if self.unaided is not None and latest - self.idle_steps >= TRIAL_STEPS:
+            best = self.metric.best(done)[self.metric.name]
+            if self.metric.cost(best) >= self.metric.cost(self.unaided) - 1e-6 * abs(self.unaided):
+                return True
         waited = latest - since >= max(GRACE_STEPS, self.epoch_steps)
         return waited and self._due(latest) - self._due(since) >= self.settings.patience
 

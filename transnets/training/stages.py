@@ -11,7 +11,7 @@ from transnets.config import Settings, departures, override
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import SPLITS, Corpus
 from transnets.errors import UserError
-from transnets.evaluation.assess import assess
+from transnets.evaluation.assess import assess, parts
 from transnets.evaluation.quality import ranking_quality
 from transnets.evaluation.report import verdict
 from transnets.permissions import confine
@@ -116,8 +116,9 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "shrinkage": predictor.shrinkage._asdict(),
         "validation": assess(predictor, Split.VALIDATION, predictor.predict_split(Split.VALIDATION)),
         "test": test,
+        "parts": parts(predictor),
         "ranking": ranking_quality(predictor, min(RANKED_ROWS, RANKED_PAIRS // corpus.manifest.items)),
-        "verdict": verdict(test["baselines"]) if predictor.reads_text else "This model reads no text.",
+        "verdict": verdict(test, corpus.scale) if predictor.reads_text else "This model reads no text.",
     }
     storage.remove(f"{run.url}/report.json")
     predictor.save(f"{run.url}/model", checkpoints.file(state.best_step, "weights"))

@@ -1,0 +1,159 @@
+"""Tastes, the traits that they are fitted on, and what the network is told of them."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import transnets
+from tests.toy import corpus_of, learner_of, pairs_of, settings_with, train_here, write_reviews
+from transnets.config import DataSettings
+from transnets.corpus.build import build_corpus
+from transnets.corpus.reviews import Split
+from transnets.evaluation.report import describe
+from transnets.kernels.ridge import solve_each
+from transnets.predictor.known import Known
+from transnets.predictor.predictor import Predictor
+from transnets.predictor.traits import fit_traits
+
+KINDS = ["hoppy bitter pine", "sweet malt toffee", "sour tart cherry", "dark roast coffee"]
+QUICK = {"train.max_steps": 5, "model.traits": 12, "model.document_tokens": 30}
+
+
+def beers():
+    """Each user loves one kind and hates the next. An item has few ratings, but its words give its kind."""
+    dice = random.Random(0)
+    for user in range(150):
+        for item in dice.sample(range(1200), 40):
+            liking = {0: 1, 1: -1}.get((item - user) % 4, 0)
+            yield {
+                "user_id": f"u{user}",
+                "item_id": f"i{item}",
+                "rating": round(min(5, max(1, dice.gauss(3 + liking, 0.4))), 1),
+                "text": f"{KINDS[item % 4]} {' '.join(dice.choices('abcdefghijklmnop', k=4))} {item % 50}",
+                "time": 10**9 + dice.randrange(10**8),
+            }
+
+
+@pytest.fixture(scope="module")
+def cellar(tmp_path_factory):
+    return corpus_of(tmp_path_factory.mktemp("beers"), beers())
+
+
+@pytest.fixture(scope="module")
+def run(cellar, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    return folder, train_here(folder, cellar, QUICK)
+
+
+@given(st.lists(st.integers(0, 12), min_size=1, max_size=9), st.integers(1, 6))
+def test_each_regression_and_its_left_out_errors_are_the_textbooks(counts, width):
+    random, starts = np.random.default_rng(0), np.cumsum([0, *counts])
+    features, targets = random.normal(size=(starts[-1], width)), random.normal(size=starts[-1])
+    found = solve_each(starts, lambda rows: torch.tensor(features).float()[rows], width, targets)
+
+    def solved(rows):
+        return np.linalg.solve(features[rows].T @ features[rows] + np.eye(width), targets[rows] @ features[rows])
+
+    learnt = np.zeros((width, width))
+    for owner, rows in enumerate(np.split(np.arange(starts[-1]), starts[1:-1])):
+        np.testing.assert_allclose(found.weights[owner], solved(rows), atol=1e-4)
+        learnt += np.eye(width) - np.linalg.inv(features[rows].T @ features[rows] + np.eye(width))
+        for row in rows:
+            error = targets[row] - features[row] @ solved(rows[rows != row])
+            assert found.errors[row] / (1 - found.leverages[row]) == pytest.approx(error, abs=1e-3)
+    np.testing.assert_allclose(found.learnt, learnt, atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "other"), [("user", "item"), ("item", "user")])
+def test_a_shift_is_what_leaving_the_row_out_does_to_the_traits(cellar, side, other):
+    known = Known.of(cellar, settings_with(), Split.TRAIN)
+    traits, owners = fit_traits(known, side, 12), np.arange(len(known.index.sizes(side)) - 1)
+    whole = traits.of(known, side, owners)
+    directions = np.random.default_rng(0).normal(size=(1300, whole.shape[1])).astype(np.float32)
+    shifts, of_rows = traits.shifts(known, side, owners, directions), getattr(known.reviews, side)
+    by_size = known.rows[np.argsort(known.index.counts(side, of_rows[known.rows]), kind="stable")]
+    for row in by_size[::500]:  # the first is its item's only one
+        rest = Known(cellar, known.reviews, known.rows[known.rows != row], known.limit)
+        change = traits.of(rest, side, of_rows[[row]])[0] - whole[of_rows[row]]
+        assert shifts[row] == pytest.approx(change @ directions[getattr(known.reviews, other)[row]], abs=1e-4)
+
+
+def test_tastes_in_words_gain_most_of_what_there_is_and_lose_it_to_shuffled_texts(run):
+    report = run[1]
+    test, baselines = report["test"], report["test"]["baselines"]
+    assert test["mse"] < 0.4 * min(baselines["biases"]["mse"], baselines["other_words"]["mse"])
+    assert report["parts"]["taste"]["interval"][1] < 0
+    assert list(report["parts"].values())[-1]["mse"] == pytest.approx(test["mse"], rel=1e-4)
+    assert sum(part["difference"] for part in report["parts"].values()) == pytest.approx(
+        baselines["biases"]["difference"], rel=1e-4
+    )
+    printed = describe(report | {"trust": report["trust"] | {"network": 0}})
+    assert "\nno network " in printed
+    assert "\ntransnet " not in printed
+    assert "+ each user's taste in items" in printed
+
+
+def test_a_new_users_taste_and_a_new_items_words_count_at_once(run):
+    model = transnets.load(run[0])
+    liked = [("guest", f"i{item}", 3 + {0: 1, 1: -1}.get(item % 4, 0), f"Fine {item}") for item in range(24)]
+    brewed = [(f"critic-{n}", f"new-{kind}", 3, f"{KINDS[kind]} a b c") for kind in (0, 1) for n in range(3)]
+    grown = model.with_reviews(pd.DataFrame(liked + brewed, columns=["user_id", "item_id", "rating", "text"]))
+    for user, items in ("guest", ["i100", "i101"]), ("u0", ["new-0", "new-1"]), ("guest", ["new-0", "new-1"]):
+        before, after = (-np.diff(each.predict(user, items)["prediction"])[0] for each in (model, grown))
+        assert abs(before) < 0.4 < 1.2 < after
+    top = grown.recommend("guest", k=20).to_pandas()
+    assert all(item.endswith("-0") or int(item[1:]) % 4 == 0 for item in top["item_id"])
+    np.testing.assert_allclose(top["prediction"], grown.predict(top)["prediction"], atol=1e-4)
+
+
+def test_a_pairs_own_review_and_rating_hardly_reach_its_prediction(run):
+    model, first = transnets.load(run[0]), next(beers())
+    same, hated, loved = (
+        model.with_reviews(pd.DataFrame([first | changes])).predict(first["user_id"], first["item_id"]).prediction
+        for changes in ({}, {"rating": 1, "text": KINDS[1]}, {"rating": 5, "text": KINDS[2]})
+    )
+    assert same == pytest.approx(model.predict(first["user_id"], first["item_id"]).prediction, abs=0.01)
+    assert hated == pytest.approx(loved, abs=0.1)
+
+
+def test_every_closed_form_part_of_the_all_view_has_learnt_from_the_held_out_rows(run, cellar):
+    whole, trained = (transnets.load(run[0], view=view) for view in ("all", "train"))
+    for part in (lambda p: p.words.weights, lambda p: p.phrases.rarity, lambda p: p.tastes["taste"].root):
+        assert not np.array_equal(part(whole.predictor), part(trained.predictor))
+    rows = cellar.reviews.rows(Split.TEST)
+    stored, afresh = whole.predictor, replace(whole.predictor, encoded={})
+    np.testing.assert_allclose(*(each.predict(*stored.known.pairs(rows)) for each in (stored, afresh)), atol=1e-4)
+    errors = trained.predict(pairs_of(cellar, rows))["prediction"].to_numpy() - cellar.reviews.rating[rows]
+    assert np.mean(errors**2) == pytest.approx(run[1]["test"]["mse"], abs=1e-5)
+
+
+def test_a_training_example_is_left_as_much_to_learn_as_a_validation_row(cellar):
+    learner = learner_of(cellar, QUICK | {"train.batch_size": 2000})
+    batch, predictor = next(learner.batches(0, 1)), learner.predictor
+    assert batch.rating.square().mean() == pytest.approx(learner.baselines()["closed_forms"], rel=0.2)
+    held_out = predictor.context(*predictor.known.pairs(predictor.validation_rows))
+    np.testing.assert_allclose(batch.context.std(dim=0)[:5], held_out.std(axis=0)[:5], rtol=0.3, atol=0.02)
+
+
+def test_under_a_split_by_time_no_later_rating_reaches_a_training_example(tmp_path):
+    rows = list(beers())
+    middle = np.median([row["time"] for row in rows])
+    flipped = [row | {"rating": 6 - row["rating"]} if row["time"] > middle else row for row in rows]
+    found, shrinkage = [], None
+    for name, reviews in {"plain": rows, "flipped": flipped}.items():
+        data = DataSettings(source=write_reviews(tmp_path / f"{name}.jsonl", reviews), split="time")
+        predictor = Predictor.fit(settings_with(QUICK), build_corpus(data, str(tmp_path / name)))
+        shrinkage = shrinkage or predictor.shrinkage  # tuned settings and scales are no example's own
+        base, context = replace(predictor, shrinkage=shrinkage).examples()
+        context[:, :2] *= predictor.deviation
+        times = predictor.known.reviews.time
+        found.append(np.column_stack([base.left_out, context]))
+    early = (times <= middle) & (times > times.min())
+    np.testing.assert_allclose(found[0][early], found[1][early], atol=1e-5)
+    assert np.abs(found[0] - found[1]).max() > 0.1

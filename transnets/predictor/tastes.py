@@ -1,0 +1,235 @@
+"""Tastes: each user's ridge regression on the traits of the items they rated, and each item's on its users'.
+
+All the owners of a side share one Gaussian prior, whose covariance is learnt from them. So a short history
+moves a taste only in the directions in which long histories were seen to differ. The items' regressions,
+their "appeal", explain what the users' leave over. A new owner needs one small solve, and no training.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from transnets.corpus.histories import OTHER, SIDES, Side
+from transnets.corpus.reviews import Split
+from transnets.kernels.ridge import Solution, solve_each
+from transnets.predictor.biases import Biases, Effects, Product
+from transnets.predictor.known import Extended, Known
+from transnets.predictor.traits import Traits, fit_traits
+from transnets.progress import Progress
+
+TERMS: dict[str, Side] = {"taste": "user", "appeal": "item"}  # whose regressions each is, in their order
+FIRST_PENALTY = {"user": 8.0, "item": 15.0}  # on the weights, before the prior is learnt
+BIAS_LENGTH = {"user": 0.2, "item": 0.4}  # a side's bias as one more trait, beside `traits.LENGTHS`
+PRIOR_INERTIA = 100.0  # in owners: how firmly each round holds to the prior of the last
+NOISE_SHRINKAGE = 10.0  # in ratings: how firmly an owner's noise holds to everyone's
+MOST_ROUNDS, PROGRESS = 6, 0.005  # a round must add this share to the gain on the validation split
+EVIDENCE = 3.0  # standard errors from zero, for a term to be kept
+MOST_GAIN = 2.0
+
+
+class Tastes(NamedTuple):
+    """One side's regressions. Each table has a last row for the unknown id."""
+
+    traits: Traits  # of the other side
+    bias: np.ndarray  # [2]: the offset and the factor that make the other side's bias a trait
+    root: np.ndarray  # [width, width]: the prior's covariance is root @ root.T, in units of the noise
+    tuning: np.ndarray  # [2]: the rounds that learnt the prior, and the gain by which the term is multiplied
+    features: np.ndarray  # [others, width]: 1, the bias, and the traits
+    weights: np.ndarray  # [owners, width]
+    noise: np.ndarray  # [owners]: the variance of each one's errors, over everyone's
+    left_out: np.ndarray  # [reviews]
+
+    def effects(self, side: Side) -> Effects:
+        user, item = (self.weights, self.features) if side == "user" else (self.features, self.weights)
+        return Effects(0.0, np.zeros(len(user)), np.zeros(len(item)), self.left_out, (Product(user, item),))
+
+
+class _Regressions:
+    """Those of `owners`, on the ratings less the other side's biases and the `earlier` term."""
+
+    def __init__(
+        self, known: Known, biases: Biases, side: Side, owners: np.ndarray, earlier: Tastes | None
+    ) -> None:
+        self.known, self.biases, self.side, self.owners = known, biases, side, owners
+        reviews, other = known.reviews, OTHER[side]
+        self.starts, self.rows = known.rated.grouped(side, owners)
+        self.places = np.repeat(np.arange(len(owners)), np.diff(self.starts))
+        self.others = getattr(reviews, other)[self.rows]
+        left_out = {
+            name: part[biases.rows.searchsorted(self.rows)]
+            for name, part in zip(SIDES, biases.parts_left_out, strict=True)
+        }
+        self.own_bias, self.other_bias = left_out[side], left_out[other]
+        self.targets = reviews.rating[self.rows] - biases.mean - self.other_bias
+        self.scales = np.ones(len(self.rows), np.float32)  # a noisy user's ratings say less about an item
+        if earlier:
+            self.targets -= earlier.left_out[self.rows]
+            self.scales = earlier.noise[self.others] ** -0.5
+
+    def solve(self, tastes: Tastes) -> Solution:
+        """A row's features have the bias that the other side would have without that row's rating."""
+        used, places = np.unique(self.others, return_inverse=True)
+        root, features = torch.tensor(tastes.root), torch.from_numpy(tastes.features[used])
+        features[:, 1] = 0
+        features, others, scales = features @ root, torch.from_numpy(places), torch.from_numpy(self.scales)
+        bias = torch.from_numpy(_as_trait(self.other_bias, tastes.bias))
+
+        def design(rows: Tensor) -> Tensor:
+            found = torch.embedding(features, others[rows]).addcmul_(bias[rows, None], root[1])
+            return found.mul_(scales[rows, None])
+
+        return solve_each(self.starts, design, len(root), self.targets * self.scales)
+
+    def variances(self, solution: Solution) -> tuple[float, np.ndarray]:
+        """Of the noise: everyone's, and each owner's as a multiple of that."""
+        squares, freedom = (
+            np.bincount(self.places, each, len(self.owners))
+            for each in (solution.errors**2, 1 - solution.leverages)
+        )
+        common = squares.sum() / freedom.sum() if squares.any() else 1.0
+        return common, (squares / common + NOISE_SHRINKAGE) / (freedom + NOISE_SHRINKAGE)
+
+    def weights(self, tastes: Tastes, solution: Solution) -> np.ndarray:
+        """The regression's intercept takes the place of the owner's bias, so the term is their difference."""
+        weights = solution.weights @ tastes.root.T
+        weights[:, 0] -= getattr(self.biases, self.side)[self.owners]
+        return weights
+
+    def rounds(self, tastes: Tastes) -> Iterator[tuple[Tastes, Solution]]:
+        """Empirical Bayes: after each solve, MacKay's update of the prior's covariance."""
+        while True:
+            yield tastes, (solution := self.solve(tastes))
+            common, noise = self.variances(solution)
+            weights, inertia = (
+                solution.weights / np.sqrt(common * noise[:, None]),
+                PRIOR_INERTIA * np.eye(len(tastes.root)),
+            )
+            values, axes = np.linalg.eigh(solution.learnt + inertia)
+            whiten = axes / np.sqrt(values) @ axes.T
+            change = np.linalg.cholesky(whiten @ (weights.T @ weights + inertia) @ whiten)
+            tastes = tastes._replace(root=(tastes.root @ change).astype(np.float32))
+
+    def fill(self, tastes: Tastes, solution: Solution) -> Tastes:
+        """Write the owners' part of the tables of `tastes`."""
+        known, gain, other = self.known, tastes.tuning[1], OTHER[self.side]
+        tastes.weights[self.owners] = gain * self.weights(tastes, solution)
+        tastes.noise[self.owners] = self.variances(solution)[1]
+        reviews, rows = known.reviews, known.index.grouped(self.side, self.owners)[1]
+        unrated = rows[np.isnan(reviews.rating[rows])]
+        tastes.left_out[unrated] = tastes.effects(self.side).predict(*known.pairs(unrated))
+        errors = solution.errors / (1 - solution.leverages) / self.scales
+        tastes.left_out[self.rows] = gain * (self.targets - errors - self.own_bias)
+        others = np.unique(getattr(reviews, other)[rows])
+        tastes.left_out[rows] += tastes.traits.shifts(known, other, others, tastes.weights[:, 2:])[rows]
+        return tastes
+
+
+def fit_tastes(
+    known: Known, biases: Biases, width: int, tuned: dict[str, Tastes] | None = None
+) -> dict[str, Tastes]:
+    """Those of TERMS that earn a place on the validation split, or else those `tuned`, with their tuning."""
+    reviews, fitted = known.reviews, dict[str, Tastes]()
+    held_out = reviews.rated(reviews.rows(Split.VALIDATION))
+    pairs = known.pairs(held_out)
+    residuals = reviews.rating[held_out] - biases.predict(*pairs)
+    for name, side in TERMS.items():
+        if tuned is not None and name not in tuned:
+            continue
+        blank = _blank(known, biases, side, width)
+        regressions = _Regressions(
+            known, biases, side, np.arange(len(blank.weights) - 1), fitted.get("taste")
+        )
+        best, most = None, 0.0
+        with Progress(name, MOST_ROUNDS, "rounds") as progress:
+            for number, (tastes, solution) in enumerate(islice(regressions.rounds(blank), MOST_ROUNDS)):
+                progress.advance(1)
+                if tuned is not None:
+                    best = tastes._replace(tuning=tuned[name].tuning), solution
+                    if number == tuned[name].tuning[0]:
+                        break
+                    continue
+                tastes.weights[:-1] = regressions.weights(tastes, solution)
+                gain, evidence = _judge(tastes.effects(side).predict(*pairs), residuals)
+                if evidence > max(most, EVIDENCE**2):
+                    best = tastes._replace(tuning=np.array([number, gain])), solution
+                if evidence <= most * (1 + PROGRESS):
+                    break
+                most = evidence
+        if best:
+            fitted[name] = regressions.fill(*best)
+            residuals -= fitted[name].effects(side).predict(*pairs)
+    return fitted
+
+
+def fold_in(old: dict[str, Tastes], known: Extended, biases: Biases) -> dict[str, Tastes]:
+    """The owners of the new reviews get new traits and new regressions. Everyone else keeps theirs."""
+    folded, reviews = dict[str, Tastes](), known.reviews
+    changed = {side: np.flatnonzero(mask) for side, mask in known.changed.items()}
+    for name, tastes in old.items():
+        side = TERMS[name]
+        other, owners = OTHER[side], len(known.changed[side])
+        tastes = tastes._replace(
+            features=_grown(tastes.features, len(known.changed[other])),
+            weights=_grown(tastes.weights, owners),
+            noise=_grown(tastes.noise, owners),
+            left_out=np.pad(tastes.left_out, (0, len(reviews.user) - len(tastes.left_out))),
+        )
+        tastes.features[changed[other]] = _features(
+            tastes.traits, tastes.bias, known, biases, other, changed[other]
+        )
+        regressions = _Regressions(known, biases, side, changed[side], folded.get("taste"))
+        folded[name] = regressions.fill(tastes, regressions.solve(tastes))
+    return folded
+
+
+def _blank(known: Known, biases: Biases, side: Side, width: int) -> Tastes:
+    """With the other side's features and the first prior, but no regression solved."""
+    other, owners = OTHER[side], len(getattr(biases, side))
+    traits, of_rows = (
+        fit_traits(known, other, width),
+        getattr(biases, other)[getattr(known.reviews, other)[biases.rows]],
+    )
+    bias = np.array([of_rows.mean(), BIAS_LENGTH[other] / max(of_rows.std(), biases.deviation / 10)])
+    features = _features(traits, bias, known, biases, other, np.arange(len(getattr(biases, other))))
+    penalties = [getattr(biases.shrinkage, side)] + [FIRST_PENALTY[side]] * (features.shape[1] - 1)
+    return Tastes(
+        traits,
+        bias,
+        np.diag(np.array(penalties, np.float32) ** -0.5),
+        np.zeros(2),
+        features,
+        np.zeros((owners, features.shape[1]), np.float32),
+        np.ones(owners, np.float32),
+        np.zeros(len(known.reviews.user), np.float32),
+    )
+
+
+def _features(
+    traits: Traits, bias: np.ndarray, known: Known, biases: Biases, side: Side, owners: np.ndarray
+) -> np.ndarray:
+    ones = np.ones(len(owners), np.float32)
+    return np.column_stack(
+        [ones, _as_trait(getattr(biases, side)[owners], bias), traits.of(known, side, owners)]
+    )
+
+
+def _as_trait(values: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    return ((values - bias[0]) * bias[1]).astype(np.float32)
+
+
+def _judge(term: np.ndarray, residuals: np.ndarray) -> tuple[float, float]:
+    """The least-squares gain of `term`, and the squared error that it saves, in units of the noise."""
+    term = term - term.mean()
+    if not (term.any() and residuals.var()):
+        return 0.0, 0.0
+    gain = float(np.clip(term @ residuals / (term @ term), 0, MOST_GAIN))
+    return gain, float(gain * (2 * term @ residuals - gain * term @ term) / residuals.var())
+
+
+def _grown(table: np.ndarray, count: int) -> np.ndarray:
+    """A copy with `count` rows. The new ones are the unknown id's."""
+    return table[np.arange(count).clip(max=len(table) - 1)]
