@@ -58,7 +58,9 @@ def test_each_regression_and_its_left_out_errors_are_the_textbooks(counts, width
     found = solve_each(starts, lambda rows: torch.tensor(features).float()[rows], width, targets)
 
     def solved(rows):
-        return np.linalg.solve(features[rows].T @ features[rows] + np.eye(width), targets[rows] @ features[rows])
+        return np.linalg.solve(
+            features[rows].T @ features[rows] + np.eye(width), targets[rows] @ features[rows]
+        )
 
     learnt = np.zeros((width, width))
     for owner, rows in enumerate(np.split(np.arange(starts[-1]), starts[1:-1])):
@@ -115,7 +117,9 @@ def test_a_new_users_taste_and_a_new_items_words_count_at_once(run):
 def test_a_pairs_own_review_and_rating_hardly_reach_its_prediction(run):
     model, first = transnets.load(run[0]), next(beers())
     same, hated, loved = (
-        model.with_reviews(pd.DataFrame([first | changes])).predict(first["user_id"], first["item_id"]).prediction
+        model.with_reviews(pd.DataFrame([first | changes]))
+        .predict(first["user_id"], first["item_id"])
+        .prediction
         for changes in ({}, {"rating": 1, "text": KINDS[1]}, {"rating": 5, "text": KINDS[2]})
     )
     assert same == pytest.approx(model.predict(first["user_id"], first["item_id"]).prediction, abs=0.01)
@@ -128,7 +132,9 @@ def test_every_closed_form_part_of_the_all_view_has_learnt_from_the_held_out_row
         assert not np.array_equal(part(whole.predictor), part(trained.predictor))
     rows = cellar.reviews.rows(Split.TEST)
     stored, afresh = whole.predictor, replace(whole.predictor, encoded={})
-    np.testing.assert_allclose(*(each.predict(*stored.known.pairs(rows)) for each in (stored, afresh)), atol=1e-4)
+    np.testing.assert_allclose(
+        *(each.predict(*stored.known.pairs(rows)) for each in (stored, afresh)), atol=1e-4
+    )
     errors = trained.predict(pairs_of(cellar, rows))["prediction"].to_numpy() - cellar.reviews.rating[rows]
     assert np.mean(errors**2) == pytest.approx(run[1]["test"]["mse"], abs=1e-5)
 

@@ -85,6 +85,7 @@ def test_the_same_commands_resume_a_run_and_extend_a_sweep(stored, ray_cluster):
     assert sum(json.loads((stored / "sweep/result.json").read_text())["trials"].values()) == 3
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older trunc_normal_ draws other weights")
 def test_the_papers_recipe_learns_the_same_weights_from_the_same_file(stored):
     """The file has a rating with no text, which a corpus now keeps and the paper's protocol does not."""
     corpus = build_corpus(DataSettings(source="reviews.jsonl", dimensions=8), "new-corpus")
