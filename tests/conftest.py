@@ -29,6 +29,7 @@ def _idle_s3(tmp_path_factory):
             patch.delenv(name)
         for name, value in server.environment.items():
             patch.setenv(name, value)
+        patch.delenv("TRANSNETS_TOKEN", raising=False)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         use_folders(patch, folder)
         yield server
@@ -128,3 +129,26 @@ def corpus(tmp_path_factory):
     from tests.toy import corpus_of, few_reviews
 
     return corpus_of(tmp_path_factory.mktemp("few"), few_reviews())
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A default run with a ranker and a catalogue, on generated rows with the last left out."""
+    from pyarrow import csv
+
+    from tests import toy
+
+    folder = tmp_path_factory.mktemp("shop")
+    csv.write_csv(toy.shop_catalogue(), folder / "catalogue.csv")
+    source = toy.write_reviews(folder / "reviews.jsonl", toy.shop_reviews())
+    data = toy.DataSettings(
+        source=source, catalogue=str(folder / "catalogue.csv"), split="last", dimensions=8
+    )
+    changes = {
+        "ranker.name": "default",
+        "ranker.cutoffs": [5],
+        "train.max_steps": 60,
+        "train.batch_size": 100,
+    }
+    toy.train_here(folder / "run", toy.build_corpus(data, str(folder / "corpus")), changes)
+    return folder / "run"

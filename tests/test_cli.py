@@ -1,6 +1,7 @@
 """What the command line does before Ray starts."""
 
 import os
+import importlib.metadata
 import sys
 from pathlib import Path
 
@@ -88,7 +89,12 @@ def test_a_config_may_lie_in_a_bucket(bucket, refusal):
 
 def test_help_lists_every_command(capsys):
     assert main([]) == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]] == list(COMMANDS)
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[3:]] == list(COMMANDS)
+
+
+def test_the_version_is_the_packages(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"transnets {importlib.metadata.version('transnets')}\n"
 
 
 IMPORTS = """
@@ -101,7 +107,7 @@ for arguments in (["--sed=1"], ["--data.source=absent"], [*sys.argv[1:], "--seed
 
 
 def test_neither_a_refusal_nor_a_finished_run_imports_ray(corpus, tmp_path):
-    settings = {"data.corpus": corpus.url, "run.dir": str(tmp_path), "train.max_steps": 1}
+    settings = {"data.corpus": corpus.url, "run.dir": str(tmp_path), "train.max_steps": 1, "ranker.name": "none"}
     train_here(tmp_path, corpus, settings)
     lines = run(sys.executable, "-c", IMPORTS, *flags(settings)).splitlines()
     statuses = [line.removeprefix("status ") for line in lines if line.startswith("status")]

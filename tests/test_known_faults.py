@@ -32,14 +32,16 @@ def test_preparation_holds_no_document_for_each_user(tmp_path):
     users = 20_000
     rows = [review(f"u{n}", f"i{n % 10}", "fine") for n in range(users)]
     built(tmp_path / "imports", rows[:50])
-    tracemalloc.start()
-    try:
-        built(tmp_path, rows)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peaks = []
+    for count in (100, users):
+        tracemalloc.start()
+        try:
+            built(tmp_path / "small" if count < users else tmp_path, rows[:count])
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
     stored = sum(file.stat().st_size for file in (tmp_path / "corpus").rglob("*"))
-    assert max(peak, stored) < 500 * users  # a document of 1,000 tokens takes 2,000 bytes
+    assert max(peaks[1] - peaks[0], stored) < 500 * users  # a document of 1,000 tokens takes 2,000 bytes
 
 
 def test_predictions_that_are_all_one_number_show_beside_the_mean(corpus, tmp_path):

@@ -62,7 +62,7 @@ def test_a_finished_run_prints_its_report_after_its_source_is_gone(tmp_path, cap
     corpus, source = corpus_of(tmp_path, few_reviews(400)), tmp_path / "reviews.jsonl"
     report = train_here(tmp_path / "run", corpus, {"data.source": str(source), "train.max_steps": 1})
     source.unlink()
-    run = ["--run.dir", str(tmp_path / "run"), "--train.max_steps", "1"]
+    run = ["--run.dir", str(tmp_path / "run"), "--train.max_steps", "1", "--ranker.name", "none"]
     assert main(["train", "--data.source", str(source), *run]) == 0
     assert f"{report['test']['mse']:.4f}" in capsys.readouterr().out
 

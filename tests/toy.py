@@ -56,7 +56,8 @@ def noise_reviews():
 
 
 def settings_with(changes=None):
-    return resolve(override(Settings(), changes or {}))
+    """Without a ranker, unless one is asked for."""
+    return resolve(override(Settings(), {"ranker.name": "none"} | (changes or {})))
 
 
 def learner_of(corpus, changes=None):
@@ -106,4 +107,35 @@ def pairs_of(corpus, rows):
     users, items = corpus.names("users"), corpus.names("items")
     return pa.table(
         {"user_id": users.take(corpus.reviews.user[rows]), "item_id": items.take(corpus.reviews.item[rows])}
+    )
+
+
+KINDS = ("curry", "cake", "salad", "pizza")
+
+
+def shop_reviews(users=300):
+    """Each user keeps to one kind of food. A third of the rows are purchases, with no rating and no text."""
+    dice = random.Random(2)
+    for user in range(users):
+        kind = KINDS[user % 4]
+        for day, number in enumerate(dice.sample(range(20), 7)):
+            row = {"user_id": f"u{user}", "item_id": f"{kind}{number}", "date": f"2020-01-{1 + day:02}"}
+            rating = 2 + number % 3 + dice.randint(0, 1)
+            said = f"{['poor', 'fair', 'good', 'superb'][rating - 2]} {kind} , visit {day}"
+            yield row | ({"rating": rating, "text": said} if day % 3 else {"rating": None, "text": ""})
+
+
+def shop_catalogue():
+    """Number 20 of each kind has not been had by anyone."""
+    items = [(kind, number) for kind in KINDS for number in range(21)]
+    return pa.Table.from_pylist(
+        [
+            {
+                "item_id": f"{kind}{n}",
+                "title": f"House {kind} {n}",
+                "tags": f"{kind}, food",
+                "price": f"${n}.50",
+            }
+            for kind, n in items
+        ]
     )

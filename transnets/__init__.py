@@ -30,6 +30,31 @@ def train(
     return api.train(reviews, run, settings, callbacks)
 
 
+def update(
+    run: str | os.PathLike[str],
+    reviews: Any = None,
+    new_run: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    catalogue: Any = None,
+    forget: Any = None,
+    allow_model: str | None = None,
+) -> "Run":
+    """A new run that goes on from a finished one, as `transnets update` does. `run` is not changed.
+
+    Args:
+        reviews: New reviews: a path, or a pandas, Polars or Arrow table.
+        new_run: The new run's folder. If unset, a new one under $TRANSNETS_STORAGE/runs.
+        settings: How to read the changes and where to train, as in {"train.workers": 2}.
+        catalogue: New or changed items: a path or a table.
+        forget: Users to remove: a path or a table with `user_id`, or a list of ids.
+    """
+    from transnets.jobs import api
+
+    changes = {"reviews": reviews, "catalogue": catalogue, "forget": forget, "allow_model": allow_model}
+    return api.update(os.fspath(run), new_run, settings, **changes)
+
+
 def prepare(
     reviews: Any, corpus: str | os.PathLike[str] | None = None, settings: Mapping[str, Any] | None = None
 ) -> "Corpus":

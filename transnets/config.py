@@ -10,6 +10,7 @@ from transnets.errors import UserError
 from transnets.reading.settings import SourceSettings
 
 T = TypeVar("T")
+MOST_CUTOFF = 1000
 BESIDE = ("validation", "test", "catalogue")  # the data settings that name files beside the source
 
 
@@ -91,6 +92,28 @@ class ModelSettings:
 
 
 @dataclass
+class RankerSettings:
+    """The model of what a user will choose next. A number that is unset is that ranker's own.
+
+    Args:
+        name: default; none; or a baseline to measure: popularity, itemknn, ease or sasrec.
+            The recipe decides if unset.
+        width: The length of an item's vector.
+        dropout: The share of units dropped in training.
+        learning_rate: Adam's highest rate.
+        epochs: Passes over the training rows.
+        cutoffs: The lengths of list, k, for which Recall, NDCG and MRR are reported.
+    """
+
+    name: Literal["default", "none", "popularity", "itemknn", "ease", "sasrec"] | None = None
+    width: int | None = None
+    dropout: float | None = None
+    learning_rate: float | None = None
+    epochs: int | None = None
+    cutoffs: list[int] = field(default_factory=lambda: [10])
+
+
+@dataclass
 class TrainSettings:
     """The optimisation.
 
@@ -154,6 +177,7 @@ class Settings:
     seed: int = 0
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
+    ranker: RankerSettings = field(default_factory=RankerSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     run: RunSettings = field(default_factory=RunSettings)
 
@@ -167,6 +191,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "model.dropout": 0.1,
         "model.id_spread": 0.01,
         "train.loss": "squared",
+        "ranker.name": "default",
     },
     "paper": {
         "model.biases": False,
@@ -176,6 +201,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "model.dropout": 0.5,
         "model.id_spread": 1.0,
         "train.loss": "absolute",
+        "ranker.name": "none",
         "train.validate_every": 1000,
     },
 }
@@ -194,6 +220,7 @@ CHANGES = [
         added={
             "model.traits": 0,
             "model.context": False,
+            "ranker.name": "none",
         },
     )
 ]
@@ -225,6 +252,10 @@ RANGES: dict[str, tuple[float, float]] = {
     "model.id_spread": (0, 100),
     "model.penalty": (0, 1000),
     "model.target_steps": (0, math.inf),
+    "ranker.width": (8, 1024),
+    "ranker.dropout": (0, 0.9),
+    "ranker.learning_rate": (1e-12, 1e30),
+    "ranker.epochs": (1, math.inf),
     "train.batch_scale": (1, 1024),
     "train.workers": (1, math.inf),
     "train.batch_size": (1, 1_000_000),
@@ -297,6 +328,10 @@ def resolve(settings: Settings) -> Settings:
     for name in ("data.source", "data.corpus", "run.dir", *(f"data.{name}" for name in BESIDE)):
         if flat[name] == "":  # most likely a shell variable that was never set
             raise UserError(f"--{name} is empty")
+    if not all(1 <= k <= MOST_CUTOFF for k in settings.ranker.cutoffs or [0]):
+        raise UserError(f"--ranker.cutoffs must list numbers from 1 to {MOST_CUTOFF:,}, as in [10,20]")
+    if (settings.ranker.width or 0) % 2:
+        raise UserError(f"--ranker.width must be even, for two attention heads, not {settings.ranker.width}")
     if settings.data.test and not settings.data.validation:
         raise UserError("--data.test needs --data.validation")
     if settings.data.validation and settings.data.split != "random":
@@ -306,13 +341,18 @@ def resolve(settings: Settings) -> Settings:
             f"--train.max_steps {steps} leaves the source network no step after "
             f"--model.target_steps {settings.model.target_steps}"
         )
-    left_open = {name: value for name, value in RECIPES[settings.recipe].items() if flat[name] is None}
+    left_open = {name: value for name, value in _recipe(settings).items() if flat[name] is None}
     return override(settings, left_open | FIXED.get(settings.model.name, {}))
+
+
+def _recipe(settings: Settings) -> dict[str, Any]:
+    """A baseline of ratings comes without a ranker."""
+    return RECIPES[settings.recipe] | ({"ranker.name": "none"} if settings.model.name in FIXED else {})
 
 
 def reopen(settings: Settings) -> Settings:
     """Undo `resolve`: leave open the values that it would fill in again."""
-    flat, filled = flatten(settings), RECIPES[settings.recipe] | FIXED.get(settings.model.name, {})
+    flat, filled = flatten(settings), _recipe(settings) | FIXED.get(settings.model.name, {})
     return override(settings, {name: None for name, value in filled.items() if flat[name] == value})
 
 
@@ -320,5 +360,5 @@ def departures(settings: Settings) -> dict[str, Any]:
     """The settings of the model and of its step that are not the recipe's."""
     usual = flatten(resolve(Settings(settings.recipe, model=ModelSettings(settings.model.name))))
     step = ("train.batch_size", "train.batch_scale", "train.learning_rate", "train.loss")
-    shaping = {k: v for k, v in flatten(settings).items() if k.startswith("model.") or k in step}
+    shaping = {k: v for k, v in flatten(settings).items() if k.startswith(("model.", "ranker.")) or k in step}
     return {name: value for name, value in shaping.items() if value != usual[name]}

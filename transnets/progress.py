@@ -2,12 +2,30 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
 from tqdm import tqdm
 
 LOG_INTERVAL = 10.0  # seconds between plain lines
+
+
+_seconds: dict[str, float] = {}
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Time a stage of a job, for its report."""
+    began = time.monotonic()
+    yield
+    _seconds[name] = _seconds.get(name, 0) + time.monotonic() - began
+
+
+def stage_seconds() -> dict[str, float]:
+    """Those since the last call."""
+    return {name: round(_seconds.pop(name), 1) for name in list(_seconds)}
 
 
 def say(message: str) -> None:

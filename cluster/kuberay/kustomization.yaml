@@ -10,6 +10,6 @@ resources:
 images:
   - name: transnets
     newName: registry.example.com/transnets
-    newTag: 0.1.0
+    newTag: 0.2.0
 configurations:
   - image-fields.yaml

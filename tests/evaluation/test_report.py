@@ -54,7 +54,7 @@ def test_a_gain_from_the_lengths_of_histories_is_not_credited_to_the_text(tmp_pa
     )
     assert report["test"]["baselines"]["biases"]["interval"][1] < 0
     assert "given the wrong words" in report["verdict"]
-    assert "but for model.document_tokens 40, train.batch_size 100:" in describe(report)
+    assert "but for model.document_tokens 40, ranker.name none, train.batch_size 100:" in describe(report)
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])

@@ -29,7 +29,7 @@ def comparison(corpus, ratings):
 
 def test_the_papers_models_get_the_papers_recipe_and_the_users_settings():
     rows = lineup(override(Settings(), {"model.filters": 7}), CompareSettings(seeds=[3, 4]))
-    assert [name for name, runs in rows.items() if runs[0].recipe == "default"] == ["default"]
+    assert [name for name, runs in rows.items() if runs[0].recipe == "default"] == ["default", *RANKERS]
     assert (rows["transnet"][0].train.loss, rows["default"][0].train.loss) == ("absolute", "squared")
     assert {run.model.filters for runs in rows.values() for run in runs} == {7}
     assert ([run.seed for run in rows["mf"]], len(rows["bias"])) == ([3, 4], 1)

@@ -56,16 +56,17 @@ def test_a_sweep_goes_on_with_its_unfinished_trials_only(tmp_path):
 
 
 def test_a_sweep_can_search_for_a_metric_that_is_better_when_higher(tmp_path):
-    settings, space = settings_in(tmp_path), {"model.dropout": {"low": 0, "high": 0.9}}
-    arguments = settings, checked(TuneSettings(trials=30, space=space), settings), Metric("ndcg@10", True)
+    settings, space = settings_in(tmp_path), {"ranker.dropout": {"low": 0, "high": 0.9}}
+    settings = override(settings, {"ranker.name": "default"})
+    arguments = settings, checked(TuneSettings(trials=30, space=space, metric="ndcg"), settings)
     sweep = Sweep(*arguments)
     for _ in range(30):
         trial = sweep.next_trial()
-        gain = 1 - abs(trial.values["model.dropout"] - 0.2)
-        sweep.end(trial, "finished", [{"step": 500, "ndcg@10": gain}, {"step": 600, "ndcg@10": 0.0}])
-    scores = [trial["validation_ndcg@10"] for trial in storage.read_json(f"{tmp_path}/trials.json")]
+        gain = 1 - abs(trial.values["ranker.dropout"] - 0.2)
+        sweep.end(trial, "finished", [{"step": 500, "ndcg": gain}, {"step": 600, "ndcg": 0.0}])
+    scores = [trial["validation_ndcg"] for trial in storage.read_json(f"{tmp_path}/trials.json")]
     assert sum(scores[10:]) / 20 > 0.82  # points drawn at random would get 0.71
-    assert winner(Sweep(*arguments)).score == points(sweep.trials)[0]["validation_ndcg@10"] == max(scores)
+    assert winner(Sweep(*arguments)).score == points(sweep.trials)[0]["validation_ndcg"] == max(scores)
 
 
 def test_a_failed_trial_never_wins(tmp_path):

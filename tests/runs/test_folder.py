@@ -11,7 +11,7 @@ from transnets.corpus.build import build_corpus
 from transnets.evaluation.report import describe
 from transnets.lease import lease
 
-SHORT = {"train.max_steps": 2}
+SHORT = {"train.max_steps": 2, "ranker.name": "default"}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_the_users_files_are_left_alone(refusal, anywhere, name, message):
 
 
 def test_other_settings_and_other_data_are_refused_by_name(refusal, anywhere, corpus, tmp_path):
-    started(anywhere, corpus)
+    started(anywhere, corpus, {"ranker.name": "default"})
     before, other = snapshot(anywhere), corpus_of(tmp_path, few_reviews(300))
     same = ("train", "--run.dir", anywhere, "--data.corpus", corpus.url)
     assert "with --seed 0, not 1;" in refusal(*same, "--seed=1")

@@ -50,7 +50,7 @@ def test_each_library_gets_its_own_kind_of_table(model):
         (lambda model: model.explain("diner-1", BUSY, k=1.5), "k must be"),
         (lambda model: model.explain(REVIEWS, 2), "give k by name"),
         (lambda model: model.with_reviews(REVIEWS, {"data.scale": [1, 10]}), "the model's, 1 to 5"),
-        (lambda model: model.recommend(None), "not NoneType"),
+        (lambda model: model.recommend(None), "give a user, or a history"),
         (lambda model: model.estimate(pd.DataFrame({"body": ["fine"]})), "needs the column text"),
     ],
 )

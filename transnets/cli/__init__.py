@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from transnets.cli import training, using
+from transnets.cli import deploying, training, using
 from transnets.errors import TERMINATED, UserError, explained, interruptible
 
 COMMANDS: dict[str, Callable[[Sequence[str]], str | None]] = {
@@ -15,23 +15,33 @@ COMMANDS: dict[str, Callable[[Sequence[str]], str | None]] = {
     "tune": training.tune,
     "predict": using.predict,
     "recommend": using.recommend,
+    "similar": using.similar,
+    "search": using.search,
     "explain": using.explain,
     "estimate": using.estimate,
     "evaluate": using.evaluate,
     "score": using.score,
+    "update": deploying.update,
+    "serve": deploying.serve,
+    "export": deploying.export,
 }
-RESUMED = {"train", "compare", "tune"}
+RESUMED = {"train", "compare", "tune", "update"}
 
 
 def usage() -> str:
     commands = (f"  {name:11}{command.__doc__}" for name, command in COMMANDS.items())
-    return "\n".join(["usage: transnets COMMAND [--help] ...", "", *commands])
+    return "\n".join(["usage: transnets COMMAND [--help] ...", "       transnets --version", "", *commands])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
         print(usage())
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print("transnets", version("transnets"))
         return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # reviews may be in a script that the locale lacks

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from transnets.flags import Parser
     from transnets.serving.queries import BatchQuery
 
+INPUTS = ("pairs", "texts", "users", "items", "candidates", "reviews", "catalogue")
 PAIRS_HELP = "A file, a folder or a glob, with the columns user_id and item_id."
 
 
@@ -22,19 +23,48 @@ def predict(arguments: Sequence[str]) -> str | None:
 
 
 def recommend(arguments: Sequence[str]) -> str | None:
-    """List users' best items, leaving out those that they have reviewed."""
-    parser = _parser("recommend", recommend.__doc__)
+    """List the best items for users, or for a visitor who has just seen some items."""
+    parser = _list_parser("recommend", recommend.__doc__)
     parser.add_argument("--user", action="append", help="A user's id. Repeat it for more.")
     parser.add_argument("--users", help="A file with the column user_id.")
+    parser.add_argument("--history", action="append", help="An item just seen. Repeat it, oldest first.")
     parser.add_argument("--item", action="append", help="A candidate's id. Repeat it for more.")
-    parser.add_argument("--candidates", help="A file with the column item_id. By default, all items.")
-    parser.add_argument("-k", "--k", type=int, default=10, help="Items for each user.")
+    parser.add_argument(
+        "--by", choices=["choice", "rating"], help="What users will choose next, or rate highest."
+    )
+    parser.add_argument("--repeats", action="store_true", help="Allow items that the user has had.")
+    parser.add_argument(
+        "--why", action="store_true", help="Name what led to each item, and a helpful review."
+    )
     query, flags = _parse(parser, arguments)
-    _require_one(flags, "user", "users")
+    _require_one(flags, "user", "users", "history", "user history")
     if flags.item and flags.candidates is not None:
         raise UserError("give --item or --candidates, not both")
-    candidates = flags.item if flags.candidates is None else query.distinct("item", flags.candidates)
-    return query.recommend(flags.user or query.distinct("user", flags.users), flags.k, candidates)
+    options = _limits(query, flags, flags.item) | {
+        name: flags[name] for name in ("history", "by", "repeats", "why")
+    }
+    users = flags.user or ([""] if flags.users is None else query.distinct("user", flags.users))
+    return query.lists("recommend", "user_id", users, options)
+
+
+def similar(arguments: Sequence[str]) -> str | None:
+    """List the items that are most like an item."""
+    parser = _list_parser("similar", similar.__doc__)
+    parser.add_argument("--item", action="append", help="An item's id. Repeat it for more.")
+    parser.add_argument("--items", help="A file with the column item_id.")
+    query, flags = _parse(parser, arguments)
+    _require_one(flags, "item", "items")
+    return query.lists(
+        "similar", "item_id", flags.item or query.distinct("item", flags["items"]), _limits(query, flags)
+    )
+
+
+def search(arguments: Sequence[str]) -> str | None:
+    """List the items that best match a typed wish."""
+    parser = _list_parser("search", search.__doc__)
+    parser.add_argument("--text", action="append", required=True, help="A wish. Repeat it for more.")
+    query, flags = _parse(parser, arguments)
+    return query.lists("search", "text", flags.text, _limits(query, flags))
 
 
 def explain(arguments: Sequence[str]) -> str | None:
@@ -67,8 +97,13 @@ def evaluate(arguments: Sequence[str]) -> str:
     from transnets.flags import Parser
 
     parser = Parser(prog="transnets evaluate", description=evaluate.__doc__)
-    _add_run(parser)
-    parser.add_argument("--count", type=int, default=2000, help="The most reviews to judge by.")
+    add_run(parser)
+    parser.add_argument(
+        "--count",
+        type=int,
+        help="The most rows to judge by. By default, all for the ranker, and 2,000 for the rest.",
+    )
+    parser.add_argument("-k", "--k", type=int, action="append", help="A length of list. Repeat it for more.")
     parser.add_argument(
         "--split", choices=["test", "validation"], default="test", help="The reviews to judge by."
     )
@@ -81,7 +116,9 @@ def evaluate(arguments: Sequence[str]) -> str:
     from transnets.evaluation import quality
     from transnets.evaluation.report import describe_quality
 
-    figures = quality.evaluate(flags.run, flags.count, Split[flags.split.upper()], flags.allow_model)
+    figures = quality.evaluate(
+        flags.run, flags.count, Split[flags.split.upper()], flags.allow_model, flags.k or ()
+    )
     return json.dumps(figures, indent=2) if flags.json else describe_quality(figures)
 
 
@@ -101,7 +138,7 @@ def _parser(command: str, description: str | None, histories: bool = True, folde
     from transnets.reading.settings import SourceSettings
 
     parser = Parser(prog=f"transnets {command}", usage="%(prog)s RUN [options]", description=description)
-    _add_run(parser)
+    add_run(parser)
     if folder:
         parser.add_argument("--output", required=True, help="A new folder, local or a URL.")
     else:
@@ -119,8 +156,33 @@ def _parser(command: str, description: str | None, histories: bool = True, folde
     return parser
 
 
-def _add_run(parser: "Parser") -> None:
-    parser.add_argument("run", help="A finished run's folder, local or s3://.")
+def _list_parser(command: str, description: str | None) -> "Parser":
+    parser = _parser(command, description)
+    parser.add_argument("-k", "--k", type=int, default=10, help="Items in each list.")
+    parser.add_argument("--candidates", help="A file with the column item_id. By default, all items.")
+    parser.add_argument("--exclude", action="append", help="An item to leave out. Repeat it for more.")
+    parser.add_argument(
+        "--where", action="append", help="A filter on the catalogue: brand=Acme, or price<=20."
+    )
+    parser.add_argument("--catalogue", help="A file of new or changed items to take into account.")
+    return parser
+
+
+def _limits(query: "BatchQuery", flags: Any, candidates: Any = None) -> dict[str, Any]:
+    from transnets.serving.items import parse_filters
+
+    if flags.candidates is not None:
+        candidates = query.distinct("item", flags.candidates)
+    return {
+        "k": flags.k,
+        "candidates": candidates,
+        "exclude": flags.exclude,
+        "where": parse_filters(flags.where or []),
+    }
+
+
+def add_run(parser: "Parser") -> None:
+    parser.add_argument("run", help="A finished run's folder, local or a URL.")
     parser.add_argument(
         "--allow_model", help="The import path of the run's model, if it is a class of your own."
     )
@@ -139,15 +201,13 @@ def _parse(parser: "Parser", arguments: Sequence[str]) -> tuple["BatchQuery", An
     from transnets.serving.queries import BatchQuery
 
     flags = parser.parse_args(list(arguments))
-    for name in ("--reviews", "--users", "--candidates"):
+    for name in ("--reviews", "--users", "--items", "--candidates", "--catalogue"):
         if sum(argument.split("=")[0] == name for argument in arguments) > 1:
             raise UserError(f"{name} is given twice; name several files by a folder or a glob")
     view: Any = flags.get("view") or "all"
     settings = flatten(flags.data.as_dict())
-    inputs = [
-        source for name in ("pairs", "texts", "users", "candidates", "reviews") if (source := flags.get(name))
-    ]
-    options = flags.output, flags.overwrite, flags.allow_model, inputs
+    inputs = [source for name in INPUTS if (source := flags.get(name))]
+    options = flags.output, flags.overwrite, flags.allow_model, inputs, flags.get("catalogue")
     return BatchQuery(flags.run, view, flags.get("reviews"), settings, *options), flags
 
 

@@ -193,30 +193,38 @@ class _Builder:
     def manifest(self, ratings: Ratings, parts: list[Part], tokens: int, words: int) -> Manifest:
         rated = ratings.rating[ratings.kind != Kind.UNRATED]
         seen = (rated.min(), rated.max()) if len(rated) else (0, 0)
-        sizes = np.bincount(ratings.user)
         return Manifest(
             format=FORMAT,
             digest=self.digest.hexdigest(),
             source=self.request.source,
             settings=shaping(self.data),
             rows=self.rows,
-            kept=len(ratings.kind),
-            rated=len(rated),
-            complete=int(np.count_nonzero(ratings.kind == Kind.COMPLETE)),
             dropped=dict(sorted(self.dropped.items())),
-            users=len(ratings.user_ids),
-            items=len(ratings.item_ids),
-            mean_rating=float(rated.mean(dtype=np.float64)) if len(rated) else None,
             scale=[float(end) for end in self.request.scale or seen],
             tokens=tokens,
-            splits=dict(zip(SPLITS, np.bincount(ratings.split, minlength=len(SPLITS)).tolist(), strict=True)),
-            shards=list_shards(parts),
             words=words,
             catalogue=self.catalogue,
             untimed=self.untimed,
             repeater={"id": self.repeater[1], "rows": self.repeater[0]} if self.repeater[0] else None,
-            largest_users=[
-                {"id": ratings.user_ids[user].as_py(), "rows": int(sizes[user])}
-                for user in np.argsort(-sizes, kind="stable")[:LARGEST_USERS]
-            ],
+            own_splits=self.data.validation is not None,
+            **counted(ratings, parts),
         )
+
+
+def counted(ratings: Ratings, parts: list[Part]) -> dict[str, Any]:
+    """The fields of a manifest that follow from the kept rows."""
+    rated, sizes = ratings.rating[ratings.kind != Kind.UNRATED], np.bincount(ratings.user)
+    return {
+        "kept": len(ratings.kind),
+        "rated": len(rated),
+        "complete": int(np.count_nonzero(ratings.kind == Kind.COMPLETE)),
+        "users": len(ratings.user_ids),
+        "items": len(ratings.item_ids),
+        "mean_rating": float(rated.mean(dtype=np.float64)) if len(rated) else None,
+        "splits": dict(zip(SPLITS, np.bincount(ratings.split, minlength=len(SPLITS)).tolist(), strict=True)),
+        "shards": list_shards(parts),
+        "largest_users": [
+            {"id": ratings.user_ids[user].as_py(), "rows": int(sizes[user])}
+            for user in np.argsort(-sizes, kind="stable")[:LARGEST_USERS]
+        ],
+    }

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -107,18 +108,28 @@ def select(rows: Selection, data: DataSettings) -> Ratings:
     (user_ids, user), (item_ids, item) = _number(table["user_id"]), _number(table["item_id"])
     if data.validation:
         split = table["origin"].to_numpy()
-    elif data.split == "last":
-        split = _last_out(user, time, hash_strings(table["item_id"], table["pair"].to_numpy() + data.seed))
-    elif data.split == "time":
-        # Rows of one instant share a place, the middle of theirs, so no split cuts between them.
-        _, instant, counts = np.unique(time, return_inverse=True, return_counts=True)
-        split = np.digitize((np.cumsum(counts) - counts / 2)[instant] / len(time), SPLIT_AT)
     else:
-        place = hash_strings(table["item_id"], hash_strings(table["user_id"], data.seed)) / 2.0**64
-        split = np.digitize(place, SPLIT_AT)
+        split = split_rows(table["user_id"], table["item_id"], user, time, data.split, data.seed)
     names = ("rating", "kind", "user_hash", "serial", "text_bytes")
     columns = {name: table[name].to_numpy() for name in names}
     return Ratings(user_ids, item_ids, user, item, time=time, split=split.astype(np.uint8), **columns)
+
+
+def split_rows(
+    user_ids: Any, item_ids: Any, user: np.ndarray, time: np.ndarray, rule: str, seed: int
+) -> np.ndarray:
+    """Each row's Split, under a `rule` of `--data.split`."""
+    if rule == "last":
+        luck = hash_strings(item_ids, hash_strings(user_ids, hash_strings(item_ids)) + seed)
+        return _last_out(user, time, luck).astype(np.uint8)
+    if rule == "time":
+        # Rows of one instant share a place, the middle of theirs, so no split cuts between them.
+        time = np.where(time == NO_TIME, time.max(initial=NO_TIME), time)  # only an update keeps such rows
+        _, instant, counts = np.unique(time, return_inverse=True, return_counts=True)
+        place = (np.cumsum(counts) - counts / 2)[instant] / len(time)
+    else:
+        place = hash_strings(item_ids, hash_strings(user_ids, seed)) / 2.0**64
+    return np.digitize(place, SPLIT_AT).astype(np.uint8)
 
 
 def _last_out(user: np.ndarray, time: np.ndarray, luck: np.ndarray) -> np.ndarray:

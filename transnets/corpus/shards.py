@@ -82,9 +82,7 @@ def list_shards(parts: Sequence[Part]) -> dict[str, list[dict[str, Any]]]:
 def tokenise_part(url: str, staging: str, part: Part) -> Iterator[Tokenising]:
     """Store the part's original texts in the corpus, and stage its tokens."""
     texts = part.users.read(part.serial)["text"].combine_chunks()
-    table = pa.table({"row": np.arange(part.rows.start, part.rows.stop), "text": texts})
-    writer = Writer(url)
-    writer.table(part.path("texts"), table, row_group_size=TEXT_GROUP_ROWS, write_statistics=["row"])
+    write_texts(writer := Writer(url), part, texts)
     _, starts, content = texts.buffers()
     starts = np.frombuffer(starts, np.int64, len(texts) + 1)
     digest = hashlib.sha256(starts.data)
@@ -118,11 +116,19 @@ def encode_part(
     staged = pa.ipc.open_stream(storage.read_bytes(f"{staging}/tokens-{part.number}.arrow")).read_next_batch()
     words, tokens, offsets = (column.values for column in staged.columns)
     texts = Tokenised(words, tokens.to_numpy(), offsets.to_numpy()).encode(vocabulary)
+    write_examples(writer := Writer(url), part, texts)
+    yield texts, writer.checksums
+
+
+def write_texts(writer: Writer, part: Part, texts: pa.Array) -> None:
+    table = pa.table({"row": np.arange(part.rows.start, part.rows.stop), "text": texts})
+    writer.table(part.path("texts"), table, row_group_size=TEXT_GROUP_ROWS, write_statistics=["row"])
+
+
+def write_examples(writer: Writer, part: Part, texts: Texts) -> None:
     buffers = [None, pa.py_buffer(2 * texts.offsets), pa.py_buffer(texts.tokens)]
     packed = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
     rows = np.arange(part.rows.start, part.rows.stop)
     table = pa.table([rows, part.user, part.item, part.rating, packed], schema=SHARD_SCHEMA)
-    writer = Writer(url)
     for kind, mask in part.examples().items():  # every epoch reads these, and tokens hardly compress
         writer.table(part.path(kind), table.filter(mask), compression="none")
-    yield texts, writer.checksums

@@ -83,6 +83,7 @@ class Manifest:
     untimed: int = 0  # rows whose time could not be read
     repeater: dict[str, Any] | None = None  # the user with the most repeats: `id`, and those `rows`
     catalogue: dict[str, int] | None = None  # its `rows`, and how many of those items are `reviewed`
+    own_splits: bool = False  # whether files gave the splits, and not `settings["split"]`
 
 
 class Corpus:

@@ -13,7 +13,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-from transnets.corpus.histories import Histories, Side
+from transnets.corpus.histories import SIDES, Histories, Side
 from transnets.corpus.reviews import Split, Texts
 from transnets.evaluation.metrics import errors, paired
 from transnets.kernels.documents import Documents
@@ -21,6 +21,7 @@ from transnets.predictor.known import Known
 from transnets.predictor.predictor import Predictor
 from transnets.predictor.stacking import Weight, stack
 from transnets.predictor.tastes import fit_tastes
+from transnets.runs.folder import RunFolder
 
 SAMPLE_REVIEWS = 10_000
 
@@ -72,6 +73,16 @@ def against(predictions: np.ndarray, baseline: np.ndarray, ratings: np.ndarray) 
     return errors(baseline, ratings) | paired(
         *((each - ratings.astype(float)) ** 2 for each in (predictions, baseline))
     )
+
+
+def against_parent(predictor: Predictor, predictions: np.ndarray, run: RunFolder) -> dict[str, Any]:
+    """The run that was updated as a baseline, on the test rows that it has not learnt from either."""
+    parent, known = Predictor.load(run.url, "train", predictor.settings.model.name), predictor.known
+    rows = known.reviews.rated(known.reviews.rows(Split.TEST))
+    users, items = map(parent.known.within, SIDES, known.pairs(rows))
+    fresh = parent.known.index.own_review(users, items) < 0
+    theirs = parent.predict(users[fresh], items[fresh])
+    return {"rows": len(theirs)} | against(predictions[fresh], theirs, known.ratings(rows[fresh]))
 
 
 def control(predictor: Predictor) -> Predictor:

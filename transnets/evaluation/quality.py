@@ -1,34 +1,59 @@
 """How good the recommendations and the explanations are, judged by held-out reviews."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from transnets.config import MOST_CUTOFF
 from transnets.corpus.reviews import UNKNOWN, Split, Texts
 from transnets.errors import UserError
 from transnets.evaluation.metrics import paired
+from transnets.evaluation.ranking import ranking_figures
 from transnets.predictor.explaining import nearest_reviews
 from transnets.predictor.predictor import Predictor
 from transnets.predictor.stacking import Weight
 from transnets.predictor.top import ByRating
 from transnets.predictor.words import word_rarity
+from transnets.ranking.baselines import tuned
+from transnets.ranking.timeline import LIKED, Timeline
 
-TOP = 10
-LIKED = 0.75  # of the way up the scale: 4 stars of 1 to 5
+TOP, SAMPLE = 10, 2000
 
 
 def evaluate(
-    run: str, count: int, split: Split = Split.TEST, allow_model: str | None = None
+    run: str,
+    count: int | None,
+    split: Split = Split.TEST,
+    allow_model: str | None = None,
+    cutoffs: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """Both measures, each on up to `count` reviews of `split`. The model knows the training split alone."""
-    if count < 2:
+    """Each measure, on up to `count` rows of `split`. The model knows the training split alone.
+
+    With no `count`, the ranker is judged on every row, and the rest on SAMPLE.
+    """
+    if not all(1 <= k <= MOST_CUTOFF for k in cutoffs):
+        raise UserError(f"--k must be from 1 to {MOST_CUTOFF:,}")
+    if count is not None and count < 2:
         raise UserError(f"it takes at least 2 reviews to measure anything, not {count}")
     predictor = Predictor.load(run, "train", allow_model)
-    figures = {"split": split.name.lower(), "ranking": ranking_quality(predictor, count, split)}
+    figures: dict[str, Any] = {
+        "split": split.name.lower(),
+        "ranking": ranking_quality(predictor, count or SAMPLE, split),
+    }
+    if predictor.ranks:
+        timeline = Timeline(predictor.known.reviews)
+        others, cutoffs = (
+            {"popularity": tuned("popularity", timeline)},
+            cutoffs or predictor.settings.ranker.cutoffs,
+        )
+        figures["next_item"], _ = ranking_figures(
+            predictor.ranker, others, timeline, split, cutoffs, count or len(timeline.order)
+        )
     if "explain" in predictor.kind.answers:
-        figures["explanations"] = explanation_quality(predictor, count, split)
+        figures["explanations"] = explanation_quality(predictor, count or SAMPLE, split)
     return figures
 
 
@@ -41,7 +66,7 @@ def ranking_quality(predictor: Predictor, count: int, split: Split = Split.TEST)
     reviews = known.reviews
     rows = reviews.rows(split)
     rows = random.permutation(rows[reviews.rating[rows] >= low + LIKED * (high - low)])[:count]
-    if len(rows) < 2:
+    if len(rows) < 2 or not predictor.rates:
         return None
     plain = replace(predictor, weights={"network": Weight(0)})
     plain.base = predictor.biases.effects()
@@ -52,13 +77,20 @@ def ranking_quality(predictor: Predictor, count: int, split: Split = Split.TEST)
         place, luck = model.items.searchsorted(item), random.random()
         if place < len(model.items) and model.items[place] == item:
             fresh = np.isin(model.items, reviews.item[known.index.members("user", user)], invert=True)
-            for method, every in enumerate((model.scores(user), biased.scores(user), popularity)):
+            by_biases = biased.scores(user)
+            ours = by_biases if predictor.ranks else model.scores(user)
+            for method, every in enumerate((ours, by_biases, popularity)):
                 scores = np.where(fresh, every, -np.inf)
                 ahead, level = (
                     np.count_nonzero(scores > scores[place]),
                     np.count_nonzero(scores == scores[place]),
                 )
                 ranks[method, index] = 1 + ahead + int(luck * level)
+    if predictor.ranks:
+        ranker = predictor.ranker
+        listed = ranker.top(ranker.timeline.training_only().of_users(reviews.user[rows]), TOP).items
+        found = listed == reviews.item[rows, None]
+        ranks[0] = np.where(found.any(axis=1), found.argmax(axis=1) + 1, np.inf)
     hits = ranks <= TOP
     measures = {"ndcg": hits / np.log2(1 + ranks), "hit_rate": hits * 1.0}
     return {"rows": len(rows), "k": TOP, "items": len(model.items)} | _beside(

@@ -1,6 +1,6 @@
 """How high a ranker puts the items that users went on to choose, among all items."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -80,3 +80,28 @@ def shuffled_texts(reviews: Reviews, catalogue: Texts | None) -> tuple[Reviews, 
 
     entries = None if catalogue is None else shuffled(catalogue, np.zeros(len(catalogue)))
     return replace(reviews, texts=shuffled(reviews.texts, reviews.split)), entries
+
+
+def ranking_figures(
+    lister: Lister,
+    others: Mapping[str, Lister],
+    timeline: Timeline,
+    split: Split,
+    cutoffs: Sequence[int],
+    most: int,
+) -> tuple[dict[str, Any] | None, np.ndarray]:
+    """The figures of `lister` on up to `most` rows, with `others` as baselines; and its `by_user`."""
+    ks = sorted({10, *cutoffs})
+    ours = Ranked.of(lister, timeline, split, ks[-1], most)
+    if (figures := ours.figures(ks)) is None:
+        return None, np.zeros(0)
+    figures |= {
+        "split_rows": len(timeline.held_out(split)),
+        "items": int(lister.known.sum()),
+        "baselines": {},
+    }
+    for name, other in others.items() if len(np.unique(ours.users)) > 1 else ():
+        theirs = Ranked.of(other, timeline, split, ks[-1], most)
+        tests = {f"{measure}@{k}": ours.against(theirs, measure, k) for k in ks for measure in MEASURES}
+        figures["baselines"][name] = (theirs.figures(ks) or {}) | {"paired": tests}
+    return figures, ours.by_user("ndcg", 10)

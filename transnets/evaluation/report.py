@@ -4,7 +4,12 @@ from typing import Any
 
 from transnets.config import show
 
-BASELINES = {"other_words": "wrong words", "biases": "tuned biases", "mean": "global mean"}
+BASELINES = {
+    "parent": "the older run",
+    "other_words": "wrong words",
+    "biases": "tuned biases",
+    "mean": "global mean",
+}
 PARTS = {
     "taste": "each user's taste in items",
     "appeal": "each item's appeal to kinds of user",
@@ -71,6 +76,38 @@ def _parts(report: dict[str, Any]) -> list[str]:
 
 
 def describe(report: dict[str, Any]) -> str:
+    """A report of format 1 has no `next_item` and no `seconds`."""
+    parts = [_ratings(report)] if report["test"] else [report["verdict"]]
+    if report["validation"] and not report["test"]:
+        parts[0] += f" Validation MSE is {report['validation']['mse']:.4f}."
+    if ranked := report.get("next_item"):
+        split = "test" if ranked["test"] else "validation"
+        parts += [_next_item(ranked["ranker"], split, ranked[split])]
+    if seconds := report.get("seconds"):
+        parts += ["Seconds: " + ", ".join(f"{name} {taken:,.0f}" for name, taken in seconds.items())]
+    return "\n\n".join(parts)
+
+
+def _next_item(ranker: str, split: str, figures: dict[str, Any]) -> str:
+    names = [name for name in figures if "@" in name]
+    sample = "" if figures["rows"] == figures["split_rows"] else f" of the {figures['split_rows']:,}"
+    rows = {"ranker" if ranker == "default" else ranker: figures, "  on liked items": figures["liked"]}
+    lines = [
+        f"What users chose next, among {figures['items']:,} items, "
+        f"in {figures['rows']:,}{sample} {split} rows:",
+        f"{'':16}{''.join(f'{name:>13}' for name in names)}   ndcg@10, ours minus theirs",
+    ]
+    for label, row in (rows | {BASELINES.get(k, k): v for k, v in figures["baselines"].items()}).items():
+        if row:
+            lines.append(
+                f"{label:16}" + "".join(f"{row[name]:13.4f}" if name in row else " " * 13 for name in names)
+            )
+            if test := row.get("paired", {}).get("ndcg@10"):
+                lines[-1] += "   {:+.4f} [{:+.4f}, {:+.4f}]".format(test["difference"], *test["interval"])
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _ratings(report: dict[str, Any]) -> str:
     test, validation, name = report["test"], report["validation"], report["model"]
     changes = show(report["departures"])
     row = name if report["trust"]["network"] or not report["steps"] else "no network"
@@ -90,7 +127,7 @@ def describe(report: dict[str, Any]) -> str:
                 f"   {baseline['difference']:+.4f} [{low:+.4f}, {high:+.4f}]"
             )
     lines += [*_parts(report), "", f"{test['rows']:,} test reviews. {report['verdict']}"]
-    if ranking := report.get("ranking"):
+    if (ranking := report.get("ranking")) and not report.get("next_item"):
         hits = {name: f"{each['mean']:.1%}" for name, each in ranking["measures"]["hit_rate"].items()}
         lines.append(
             f"Ranking: a liked item is in the top {ranking['k']} for {hits['model']} of {ranking['rows']:,} "
@@ -101,7 +138,9 @@ def describe(report: dict[str, Any]) -> str:
 
 def describe_quality(quality: dict[str, Any]) -> str:
     """The result of `evaluate`."""
-    lines = []
+    lines = (
+        [_next_item("default", quality["split"], ranked), ""] if (ranked := quality.get("next_item")) else []
+    )
     for kind, title in QUALITIES.items():
         if kind not in quality:  # a model without a target network cannot explain
             continue

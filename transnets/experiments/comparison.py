@@ -8,7 +8,7 @@ import numpy as np
 from transnets.corpus.reviews import Reviews, Split
 from transnets.corpus.store import Corpus
 from transnets.evaluation.metrics import LEVEL, errors, paired
-from transnets.experiments.lineup import LEAKY, CompareSettings
+from transnets.experiments.lineup import LEAKY, RANKERS, CompareSettings
 from transnets.paper import COLUMNS, DATA_SETS
 
 GROUPS = {
@@ -29,11 +29,17 @@ class Scored:
     predictions: np.ndarray  # for the test rows
     validation_mse: float | None = None
     run: str | None = None  # within the comparison's folder
+    next_item: dict[str, Any] | None = None  # as in its report
+    ndcg: np.ndarray | None = None  # each user's, on the test rows
 
 
 def compared(
     corpus: Corpus, choice: CompareSettings, scored: dict[str, list[Scored]], failed: dict[str, str]
 ) -> dict[str, Any]:
+    ranking = _ranking(
+        {name: scored[name] for name in choice.models if name in scored and scored[name][0].next_item}
+    )
+    scored = {name: runs for name, runs in scored.items() if name not in RANKERS and len(runs[0].predictions)}
     reviews, manifest = corpus.complete_reviews, corpus.manifest
     ratings = reviews.rating[reviews.rows(Split.TEST)].astype(np.float64)
     published = DATA_SETS.get(manifest.settings.get("name", ""))
@@ -68,7 +74,8 @@ def compared(
         },
         "models": models,
         "failed": failed,
-        "best": min(usable, key=lambda name: models[name]["validation_mse"]),
+        "best": min(usable, key=lambda name: models[name]["validation_mse"], default=None),
+        "ranking": ranking,
         "against": choice.reference,
         "correction": {"method": "bonferroni", "comparisons": len(choice.pairs), "level": LEVEL},
         "comparisons": [
@@ -77,6 +84,23 @@ def compared(
             if a in models and b in models
         ],
     }
+
+
+def _ranking(scored: dict[str, list[Scored]]) -> dict[str, Any] | None:
+    """Each ranker's test figures as means over seeds, and its NDCG@10 less `default`'s or the first's."""
+    tests = {name: [run.next_item["test"] for run in runs if run.next_item] for name, runs in scored.items()}
+    if not tests or not all(each[0] for each in tests.values()):
+        return None
+    against = "default" if "default" in scored else next(iter(scored))
+    gains = {
+        name: np.stack([run.ndcg for run in runs if run.ndcg is not None]) for name, runs in scored.items()
+    }
+    models: dict[str, Any] = {}
+    for name, each in tests.items():
+        models[name] = {key: float(np.mean([seed[key] for seed in each])) for key in each[0] if "@" in key}
+        comparable = name != against and gains[name].shape[1] == gains[against].shape[1] > 1
+        models[name]["paired"] = paired(gains[name], gains[against], len(tests) - 1) if comparable else None
+    return {"rows": tests[against][0]["rows"], "against": against, "models": models}
 
 
 def _figures(runs: list[Scored], ratings: np.ndarray) -> dict[str, Any]:
@@ -95,6 +119,6 @@ def _figures(runs: list[Scored], ratings: np.ndarray) -> dict[str, Any]:
 
 def _groups(reviews: Reviews, owners: np.ndarray) -> dict[str, np.ndarray]:
     """The places among the test rows, by how many training reviews their owner has. No group is empty."""
-    counts = np.bincount(owners[reviews.rows(Split.TRAIN)], minlength=owners.max() + 1)
+    counts = np.bincount(owners[reviews.rows(Split.TRAIN)], minlength=owners.max(initial=0) + 1)
     group = np.digitize(counts[owners[reviews.rows(Split.TEST)]], list(GROUPS.values())) - 1
     return {label: np.flatnonzero(group == n) for n, label in enumerate(GROUPS) if n in group}

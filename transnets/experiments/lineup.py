@@ -7,7 +7,8 @@ from transnets.config import RANGES, Settings, override, resolve
 from transnets.errors import UserError
 
 LEAKY, LEAKY_SOURCE = "deepconn-test-reviews", "deepconn"  # the same weights, scored with other documents
-UNSEEDED = ("mean", "bias")
+UNSEEDED = ("mean", "bias", "popularity", "itemknn", "ease")
+RANKERS = ("popularity", "itemknn", "ease", "sasrec")  # rows of the ranking table alone
 TARGET_STEPS = 1000
 
 
@@ -22,7 +23,18 @@ DESIGNS = {
     "shared-encoder": _paper("transnet", shared_encoder=True),
     "no-transform-dropout": _paper("transnet", transform_dropout=False),
 }
-STANDARD = [*UNSEEDED, "mf", LEAKY, "deepconn", "deepconn-revab", "transnet", "transnet-ext", "default"]
+STANDARD = [
+    "mean",
+    "bias",
+    "mf",
+    LEAKY,
+    "deepconn",
+    "deepconn-revab",
+    "transnet",
+    "transnet-ext",
+    "default",
+    *RANKERS,
+]
 # Each pair is tested if both of its models are in the comparison.
 CLAIMS = [
     (LEAKY, "deepconn"),
@@ -40,6 +52,7 @@ class CompareSettings:
     Args:
         models: The table's rows. A model's name means the paper's recipe; default is --model.name under ours.
             The rejected designs are joint-loss, frozen-target, shared-encoder and no-transform-dropout.
+            The baselines of ranking are popularity, itemknn, ease and sasrec.
         seeds: Train each model once with each of these, as in [0,1,2]. If unset, with --seed alone.
         against: The row that every other is tested against. If unset, bias, or else the first.
         parallel: The most models to train at once. If unset, as many as the cluster holds.
@@ -52,13 +65,15 @@ class CompareSettings:
 
     @property
     def reference(self) -> str:
-        honest = [name for name in self.models if name != LEAKY]
+        honest = [name for name in self.models if name not in (LEAKY, *RANKERS)] or self.models
         return self.against or ("bias" if "bias" in honest else honest[0])
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
         """Fixed before any result is seen, so that the correction can count them."""
-        pairs = [(name, self.reference) for name in self.models if name not in (self.reference, LEAKY)]
+        pairs = [
+            (name, self.reference) for name in self.models if name not in (self.reference, LEAKY, *RANKERS)
+        ]
         return pairs + [
             (a, b) for a, b in CLAIMS if {a, b} <= set(self.models) and not {(a, b), (b, a)} & {*pairs}
         ]
@@ -72,6 +87,10 @@ def lineup(settings: Settings, choice: CompareSettings) -> dict[str, list[Settin
     for name in choice.models:
         if name != LEAKY:
             changes = {"recipe": "default"} if name == "default" else DESIGNS.get(name, _paper(name))
+            if name in RANKERS:
+                changes = {"recipe": "default", "model.name": "mean", "ranker.name": name}
+            elif name != "default":
+                changes = changes | {"ranker.name": "none"}
             # --model.target_steps says how long frozen-target trains its target network, and nothing else.
             steps = changes.get("model.target_steps", Settings().model.target_steps)
             changes = changes | {"model.target_steps": steps and (settings.model.target_steps or steps)}

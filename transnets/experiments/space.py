@@ -21,6 +21,11 @@ DEFAULT_SPACE: dict[str, Any] = {
     "train.learning_rate": {"low": 0.0003, "high": 0.01, "log": True},
     "model.dropout": {"low": 0.0, "high": 0.7},
 }
+RANKER_SPACE = {
+    "ranker.learning_rate": {"low": 0.0005, "high": 0.01, "log": True},
+    "ranker.dropout": {"low": 0.0, "high": 0.5},
+    "ranker.width": [64, 128, 256],
+}
 MF_SPACE = {
     "train.learning_rate": DEFAULT_SPACE["train.learning_rate"],
     "model.penalty": {"low": 0.01, "high": 3.0, "log": True},
@@ -32,6 +37,7 @@ class TuneSettings:
     """The search.
 
     Args:
+        metric: What to search for: mse, of the ratings; or ndcg, the ranker network's NDCG@10.
         trials: How many runs to try on each data set. If unset, 20, or the whole grid.
         space: For each setting to search, a list of values or a range such as {low: 1, high: 10, log: true}.
             If unset: those of model.layers, train.learning_rate and model.dropout that are not given.
@@ -51,6 +57,7 @@ class TuneSettings:
     reduction: int = 3
     parallel: int | None = None
     datasets: dict[str, str] | None = None
+    metric: Literal["mse", "ndcg"] = "mse"
 
     @property
     def count(self) -> int:
@@ -62,7 +69,8 @@ class TuneSettings:
     def fixed(self) -> dict[str, Any]:
         """The settings that a sweep cannot change when it goes on."""
         return {
-            f"tune.{k}": getattr(self, k) for k in ("space", "search", "seeds", "grace_steps", "reduction")
+            f"tune.{k}": getattr(self, k)
+            for k in ("space", "search", "seeds", "grace_steps", "reduction", "metric")
         }
 
 
@@ -79,6 +87,7 @@ def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ())
     if space is None:
         unused = () if settings.model.name.startswith("transnet") else ("model.layers",)
         usual = MF_SPACE if settings.model.name == "mf" else DEFAULT_SPACE
+        usual = RANKER_SPACE if tune.metric == "ndcg" else usual
         space = {name: domain for name, domain in usual.items() if name not in (*given, *unused)}
     parser = settings_parser("tune", "")
     space = {name: _domain(parser, settings, name, domain, tune.search) for name, domain in _entries(space)}
@@ -90,7 +99,22 @@ def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ())
         raise UserError(
             "--tune.space is empty, or its settings are all fixed by other flags: nothing to search"
         )
-    if untrained := set(space.get("model.name", [settings.model.name])) & set(UNSEEDED):
+    if tune.metric == "ndcg" and {*space.get("ranker.name", [resolve(settings).ranker.name])} - {
+        "default",
+        "sasrec",
+    }:
+        raise UserError("--tune.metric ndcg needs a ranker that trains: --ranker.name default or sasrec")
+    if others := [
+        name
+        for name in space
+        if name.startswith("ranker.") != (tune.metric == "ndcg") and name != "train.max_steps"
+    ]:
+        raise UserError(
+            f"{others[0]} does not move --tune.metric {tune.metric}; ranker settings go with ndcg"
+        )
+    if tune.metric == "mse" and (
+        untrained := set(space.get("model.name", [settings.model.name])) & set(UNSEEDED)
+    ):
         raise UserError(f"--model.name {min(untrained)} takes no training steps, so it has nothing to tune")
     tune = replace(tune, space=space)
     if (size := _grid_size(tune) if tune.search == "grid" else tune.count) > MOST_TRIALS:
@@ -133,7 +157,7 @@ def _grid_size(tune: TuneSettings) -> int:
 def _entries(space: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Names may be dotted or nested."""
     for name, domain in space.items():
-        if not prefix and name in ("model", "train") and isinstance(domain, Mapping):
+        if not prefix and name in ("model", "ranker", "train") and isinstance(domain, Mapping):
             yield from _entries(domain, f"{name}.")
         else:
             yield f"{prefix}{name}", domain
@@ -154,8 +178,10 @@ def _domain(parser: Parser, settings: Settings, name: str, domain: Any, search: 
     try:
         if name not in flatten(settings):
             raise UserError(parser.no_such(name))
-        if name != "recipe" and not name.startswith(("model.", "train.")):
-            raise UserError(f"only the recipe and model and train settings can be searched, not {name}")
+        if name != "recipe" and not name.startswith(("model.", "ranker.", "train.")):
+            raise UserError(
+                f"only the recipe and model, ranker and train settings can be searched, not {name}"
+            )
         if isinstance(domain, list) and domain:
             return list(dict.fromkeys(map(typed, domain)))
         if not isinstance(domain, Mapping) or domain.keys() - {"log"} != {"low", "high"}:

@@ -22,7 +22,7 @@ from transnets.config import Settings, override, resolve, show
 from transnets.errors import UserError
 from transnets.experiments.space import TuneSettings, grid
 from transnets.runs.folder import RunFolder
-from transnets.training.schedule import MSE, Metric, Validations
+from transnets.training.schedule import MSE, NDCG, Metric, Validations
 
 RANDOM_TRIALS = 6  # before Optuna starts to learn from the results
 
@@ -62,7 +62,8 @@ class Trial:
 class Sweep:
     """A search for the best `metric`. Only the job that holds the folder's lease may change one."""
 
-    def __init__(self, settings: Settings, tune: TuneSettings, metric: Metric = MSE) -> None:
+    def __init__(self, settings: Settings, tune: TuneSettings) -> None:
+        metric = NDCG if tune.metric == "ndcg" else MSE
         self.url, self.tune, self.metric, self._settings = str(settings.run.dir), tune, metric, settings
         self._file, self.key = f"{self.url}/trials.json", f"validation_{metric.name}"
         try:

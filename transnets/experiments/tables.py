@@ -34,17 +34,21 @@ def write_tables(url: str, comparison: dict[str, Any]) -> None:
 
 
 def describe(comparison: dict[str, Any]) -> str:
-    table = _errors(comparison)
-    return "\n".join(
-        [_printable(table.title), "", *map("  ".join, _aligned(table.rows)), "", _printable(table.note)]
+    shown = [table for table in (_errors(comparison), _ranking(comparison)) if len(table.rows) > 1]
+    return "\n\n".join(
+        "\n".join(
+            [_printable(table.title), "", *map("  ".join, _aligned(table.rows)), "", _printable(table.note)]
+        )
+        for table in shown
     )
 
 
 def tables(comparison: dict[str, Any]) -> list[Table]:
     found = [
         _errors(comparison),
+        _ranking(comparison),
         _claims(comparison),
-        *(_by_reviews(comparison, s) for s in ("user", "item")),
+        *(_by_reviews(comparison, s) for s in ("user", "item") if comparison["models"]),
     ]
     return [table for table in found if len(table.rows) > 1]
 
@@ -101,6 +105,20 @@ def _errors(comparison: dict[str, Any]) -> Table:
     name = data["name"] or os.path.basename(os.path.commonpath(data["source"])) or "the corpus"
     core = f", {data['core']}-core" if data["core"] > 1 else ""
     return Table(f"Errors on {name} ({data['split']} split{core})", rows, " ".join(notes))
+
+
+def _ranking(comparison: dict[str, Any]) -> Table:
+    if not (ranking := comparison["ranking"]):
+        return Table("", [], "")
+    names = [name for name in ranking["models"][ranking["against"]] if "@" in name]
+    rows = [["ranker", *names, f"ndcg@10 minus {ranking['against']}", "95% interval", "p"]]
+    for name, model in ranking["models"].items():
+        rows.append([name, *(_number(model.get(each)) for each in names), *_test(model["paired"])])
+    note = f"{ranking['rows']:,} test rows, each among all items. "
+    note += "Intervals are paired by user, and Bonferroni-corrected."
+    if not comparison["models"]:
+        note += "".join(f" {name} failed: {error}." for name, error in comparison["failed"].items())
+    return Table("What users chose next", rows, note)
 
 
 def _claims(comparison: dict[str, Any]) -> Table:

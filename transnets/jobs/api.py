@@ -44,6 +44,18 @@ def train(reviews: Any, run: Folder, settings: Mapping[str, Any] | None, callbac
     return Run(folder.url, report)
 
 
+def update(run: str, new_run: Folder, settings: Mapping[str, Any] | None, **changes: Any) -> Run:
+    from transnets.jobs import update as updating
+
+    given = flatten(settings or {})
+    from_mapping(given)
+    with interruptible(), explained(), as_guest():
+        folder, report = updating.update(
+            run, None if new_run is None else os.fspath(new_run), given=given, **changes
+        )
+    return Run(folder.url, report)
+
+
 def prepare(reviews: Any, corpus: Folder, settings: Mapping[str, Any] | None) -> Corpus:
     with interruptible(), explained(), as_guest():
         chosen, frame = _request(reviews, settings, {"data.corpus": corpus})

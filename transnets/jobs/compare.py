@@ -12,7 +12,7 @@ from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.experiments.comparison import Scored, compared
 from transnets.experiments.folder import ExperimentFolder
-from transnets.experiments.lineup import DESIGNS, LEAKY, LEAKY_SOURCE, CompareSettings, lineup
+from transnets.experiments.lineup import DESIGNS, LEAKY, LEAKY_SOURCE, RANKERS, CompareSettings, lineup
 from transnets.experiments.tables import write_tables
 from transnets.jobs.paths import locate
 from transnets.jobs.placement import capacity, side_by_side
@@ -56,7 +56,11 @@ def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str,
                 failed[entry.name] = outcome = str(error).strip().splitlines()[-1]
             else:
                 scored |= _score(entry, corpus, folder.url, LEAKY in choice.models)
-                outcome = f"validation MSE {scored[entry.name, entry.settings.seed].validation_mse:.4f}"
+                result = scored[entry.name, entry.settings.seed]
+                if result.next_item and (entry.name in RANKERS or result.validation_mse is None):
+                    outcome = f"validation NDCG@10 {result.next_item['validation']['ndcg@10']:.4f}"
+                else:
+                    outcome = f"validation MSE {result.validation_mse:.4f}"
                 tracked.add("report.json", storage.read_json(f"{entry.run.url}/report.json"))
             tracked.end("FAILED" if error else "FINISHED")
             say(f"[{done}/{len(entries)}] {entry.name}, seed {entry.settings.seed}: {outcome}")
@@ -80,7 +84,7 @@ def _require_known(name: str, settings: Settings) -> None:
     except UserError as error:
         if name == "default":
             raise
-        others = ", ".join(["default", LEAKY, *DESIGNS])
+        others = ", ".join(["default", LEAKY, *DESIGNS, *RANKERS])
         raise UserError(f"--compare.models takes {others}, or a model's name; {error}") from None
 
 
@@ -103,8 +107,13 @@ def _trained(entries: list[Entry], corpus: Corpus, slots: int, tracker: Tracker)
     for _ in range(slots):
         threading.Thread(target=keep_training, daemon=True).start()
     for entry in entries:
-        stages.start(entry.run, entry.settings, corpus)
-        waiting.put(entry)
+        try:
+            stages.require_trainable(corpus, entry.settings)
+        except UserError as error:  # as for a model of ratings, where there are none
+            ended.put((entry, Tracker(entry.settings, tracker), error))
+        else:
+            stages.start(entry.run, entry.settings, corpus)
+            waiting.put(entry)
     for _ in range(slots):
         waiting.put(None)
     return (ended.get() for _ in entries)
@@ -112,9 +121,10 @@ def _trained(entries: list[Entry], corpus: Corpus, slots: int, tracker: Tracker)
 
 def _score(entry: Entry, corpus: Corpus, folder: str, with_leaky: bool) -> dict[tuple[str, int], Scored]:
     name, run, seed = entry.name, entry.run, entry.settings.seed
-    mse = (run.report() or stages.finish(run, corpus))["validation"]["mse"]
-    path = run.url.removeprefix(f"{folder}/")
-    scored = {(name, seed): Scored(seed, stages.predict_test_split(run, corpus), mse, path)}
+    report, path = run.report() or stages.finish(run, corpus), run.url.removeprefix(f"{folder}/")
+    mse, ranked = (report["validation"] or {}).get("mse"), report.get("next_item")
+    gains = run.results().array("test_ndcg.npy") if ranked else None
+    scored = {(name, seed): Scored(seed, stages.predict_test_split(run, corpus), mse, path, ranked, gains)}
     if with_leaky and name == LEAKY_SOURCE:
         scored[LEAKY, seed] = Scored(seed, stages.predict_test_split(run, corpus, with_test_reviews=True))
     return scored

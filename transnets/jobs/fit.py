@@ -24,6 +24,7 @@ from transnets.lease import leased
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
 from transnets.training.order import training_order
+from transnets.training.schedule import Metric
 
 # An idle OpenMP thread spins for milliseconds by default. If anything else wants its core, every step
 # waits for that.
@@ -42,13 +43,15 @@ def fit(
     listeners: Sequence[Callable[[dict[str, Any]], None]],
     callbacks: Sequence[ray.train.UserCallback] = (),
     alone: bool = True,
+    only: Metric | None = None,
 ) -> None:
     """Train all that the run has left to train. `listeners` get rank 0's reports, and each `notice`.
 
-    A run that is not `alone` is one of an experiment's, and shares the cluster.
+    A run that is not `alone` is one of an experiment's, and shares the cluster. A trial trains `only`
+    the learner that is searched for.
     Ray Train runs in a thread, where it leaves signals alone. It ends at a report once its queue is gone.
     """
-    if stages.trained(run):
+    if stages.trained(run, only):
         return
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     reports: Any = Queue(actor_options={"name": run.url, "num_cpus": 0, "label_selector": here})
@@ -56,7 +59,7 @@ def fit(
 
     def supervise() -> None:
         try:
-            _supervise(run, corpus, settings, reports, callbacks, alone)
+            _supervise(run, corpus, settings, reports, callbacks, alone, only)
         except Exception as error:
             errors.append(error)
         with suppress(RayActorError):
@@ -84,7 +87,13 @@ def stop(run: str) -> None:
 
 
 def _supervise(
-    run: RunFolder, corpus: Corpus, settings: Settings, reports: Queue, callbacks: Sequence[Any], alone: bool
+    run: RunFolder,
+    corpus: Corpus,
+    settings: Settings,
+    reports: Queue,
+    callbacks: Sequence[Any],
+    alone: bool,
+    only: Metric | None,
 ) -> None:
     """Ray Train restarts failed workers. Launch it anew if it finds no room, or gives up amid progress."""
 
@@ -95,7 +104,7 @@ def _supervise(
     placement = place(train, capacity(train.device), batch_size, alone)
     if alone:
         reports.put({"notice": f"Training on {placement}"})
-    job = {"run": run.url, "corpus": corpus.url, "watched": bool(callbacks)}
+    job = {"run": run.url, "corpus": corpus.url, "watched": bool(callbacks), "only": only}
     while True:
         before = saved()
         try:

@@ -20,7 +20,7 @@ from transnets.jobs.session import launching, on_a_cluster, start_ray, submitted
 from transnets.lease import lease
 from transnets.models.registry import find_model
 from transnets.permissions import confine
-from transnets.progress import say
+from transnets.progress import say, stage, stage_seconds
 from transnets.reading.sources import list_files
 from transnets.runs.folder import RunFolder, corpus_digest
 from transnets.runs.watch import Terminal, Tracker, tracking
@@ -35,6 +35,7 @@ def train(
 
     `frame` is a data frame or a Ray Dataset of reviews, in place of `data.source`.
     """
+    stage_seconds()  # those of an earlier job that failed
     settings = with_paths(resolve(settings))
     run = RunFolder(str(settings.run.dir))
     find_model(settings.model.name)
@@ -54,7 +55,7 @@ def train(
 
         if not (report := finished()):
             start(run, job.settings, corpus)
-            with Terminal(in_full=True) as terminal:
+            with stage("training"), Terminal(in_full=True) as terminal:
                 fit(run, corpus, job.settings, [terminal, tracker], callbacks)
             say("Scoring the best model")
             report = finish(run, corpus)
@@ -109,14 +110,16 @@ class Job:
             # Another job may have come and gone in the meantime.
             self._guard(self._data if isinstance(self._data, Corpus) else None)
             say(f"The run is in {self._url}")
-            start_ray()
+            with stage("starting Ray"):
+                start_ray()
             require_shared(self._url, "--run.dir")
             place(
                 self.settings.train,
                 capacity(self.settings.train.device),
                 self.settings.train.scaled_batch_size,
             )
-            corpus = self._data if isinstance(self._data, Corpus) else build_on_ray(self._data)
+            with stage("preparing"):
+                corpus = self._data if isinstance(self._data, Corpus) else build_on_ray(self._data)
             say(describe(corpus.manifest))
             if not self.prepared:
                 self._guard(corpus)

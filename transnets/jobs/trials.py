@@ -75,7 +75,14 @@ def _drive(config: dict[str, Any], corpus: str) -> dict[str, str] | None:
     configure_libraries()
     try:
         with launching(), explained():
-            fit(RunFolder(config["run"]), Corpus(corpus), config["settings"], [ray.tune.report], alone=False)
+            fit(
+                RunFolder(config["run"]),
+                Corpus(corpus),
+                config["settings"],
+                [ray.tune.report],
+                alone=False,
+                only=config["metric"],
+            )
     except Stopped:
         return {"status": "stopped"}
     except UserError as error:  # a full disk or a store that is away says nothing about the settings
@@ -113,6 +120,7 @@ class _Search(Searcher):
             "reported": list(self._judged(sweep.curve(validations))),
             "run": run.url,
             "settings": settings,
+            "metric": sweep.metric,
         }
 
     def _judged(self, curve: list[list[float]]) -> Iterator[dict[str, float]]:

@@ -35,7 +35,7 @@ def tune(settings: Settings, search: TuneSettings) -> dict[str, dict[str, Any]]:
     results = {name: _sweep(own, search) for name, own in sweeps.items()}
     winners = {
         name: result["best"]
-        | {f"{split}_mse": result["report"][split]["mse"] for split in ("validation", "test")}
+        | {f"{split}_mse": (result["report"][split] or {}).get("mse") for split in ("validation", "test")}
         for name, result in results.items()
     }
     storage.write_json(f"{root.url}/winners.json", winners)

@@ -40,7 +40,7 @@ def work(job: dict[str, Any]) -> None:
 
     examples = partial(stream, readers=READERS[device.type])
     with explained():
-        learn(RunFolder(job["run"]), Corpus(job["corpus"]), device, examples, report)
+        learn(RunFolder(job["run"]), Corpus(job["corpus"]), device, examples, report, job["only"])
 
 
 class NodeTorchConfig(ray.train.torch.TorchConfig):

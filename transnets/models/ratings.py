@@ -15,9 +15,8 @@ BIAS_PENALTY = 0.05  # on the squares of the two biases that an example looks up
 
 def _centre(settings: ModelSettings, reviews: Reviews) -> Tensor:
     """The mean of what the model has to predict."""
-    mean = (
-        0 if settings.biases else reviews.rating[reviews.rated(reviews.rows(Split.TRAIN))].mean(dtype=float)
-    )
+    rows = reviews.rated(reviews.rows(Split.TRAIN))
+    mean = 0 if settings.biases or not len(rows) else reviews.rating[rows].mean(dtype=float)
     return torch.tensor(float(mean))
 
 

@@ -6,12 +6,14 @@ import sys
 from typing import Any, cast
 
 import torch
+from torch import Tensor
 
 from transnets.config import Settings
 from transnets.corpus.reviews import Reviews
 from transnets.errors import UserError
 from transnets.kernels.pool import Pool
 from transnets.models.deepconn import DeepConn, DeepConnRevAB
+from transnets.models.layers import IdEmbedding
 from transnets.models.model import Model
 from transnets.models.ratings import Constant, MatrixFactorisation
 from transnets.models.transnet import TransNet, TransNetExt
@@ -62,3 +64,15 @@ def build_model(settings: Settings, pool: Pool, reviews: Reviews) -> Model:
         torch.default_generator.manual_seed(settings.seed)
         model = cast(Any, find_model(settings.model.name))(settings.model, pool, reviews)
     return model.to(pool.vectors.device)
+
+
+def inherit(model: Model, weights: dict[str, Tensor], reviews: Reviews) -> None:
+    """Start from an older run's `weights`. A new id starts afresh, and a forgotten user has zeros."""
+    for name, module in model.named_modules():
+        if isinstance(module, IdEmbedding):
+            old, table = weights[f"{name}.table"], module.table.cpu().clone()
+            table[: min(len(old), len(table)) - 1], table[-1] = old[: min(len(old), len(table)) - 1], old[-1]
+            if name == "user_ids":
+                table[:-1][~torch.isin(torch.arange(len(table) - 1), torch.tensor(reviews.user))] = 0
+            weights = weights | {f"{name}.table": table}
+    model.load_state_dict(weights)

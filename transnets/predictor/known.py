@@ -15,11 +15,18 @@ from transnets.corpus.store import Corpus
 from transnets.kernels.documents import Documents, shared
 
 CPU = torch.device("cpu")
+FEWEST_ROWS = 2  # in a split; an interval needs two
 
 
 def reviews_for(corpus: Corpus, settings: Settings) -> Reviews:
     """The paper's protocol takes only the rows that have both a rating and a text."""
     return corpus.complete_reviews if settings.recipe == "paper" else corpus.reviews
+
+
+def can_rate(reviews: Reviews) -> bool:
+    """Whether there are ratings to learn from, and others to choose by."""
+    counts = np.bincount(reviews.split[~np.isnan(reviews.rating)], minlength=len(Split))
+    return bool(counts[: Split.TEST].min() >= FEWEST_ROWS)
 
 
 class Known:
@@ -63,6 +70,12 @@ class Known:
 
     def pairs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.reviews.user[rows], self.reviews.item[rows]
+
+    def within(self, side: Side, owners: np.ndarray) -> np.ndarray:
+        """With -1 for those past its last, such as items known only by the catalogue."""
+        return np.where(
+            owners < (self.reviews.users if side == "user" else self.reviews.items), owners, np.int32(-1)
+        )
 
     def cold(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return (self.index.counts("user", users) == 0) | (self.index.counts("item", items) == 0)

@@ -59,7 +59,9 @@ class Network:
             return self._encode_distinct(side, owners, own)
         stored, outdated = self.encoded[side]
         anew = own >= 0 if outdated is None else (own >= 0) | outdated[owners]
-        codes = torch.from_numpy(stored().take(np.where(anew, -1, owners), axis=0))
+        codes = torch.from_numpy(
+            stored().take(np.where(anew, -1, owners).clip(max=len(stored()) - 1), axis=0)
+        )
         if len(places := np.flatnonzero(anew)):
             codes[places] = self._encode_distinct(side, owners[places], own[places]).to(codes.dtype)
         return codes

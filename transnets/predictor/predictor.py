@@ -8,11 +8,13 @@ weights.safetensors   the best checkpoint's weights
 corpus/               the corpus without its training shards
 arrays/               the closed-form layers; and what follows from the reviews, so that loading is quick
 arrays/all/           those layers again, fitted to all three splits
+ranker/               the ranker as each view has it, if the run has one
 checksums.json        of every other file
 model.json            the format, the settings and the terms' weights; written last
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any, Literal, get_type_hints
@@ -23,22 +25,23 @@ import torch
 from torch import Tensor
 
 from transnets import storage
-from transnets.config import Settings, from_record, to_record
+from transnets.config import Settings, from_record, override, to_record
 from transnets.corpus.histories import SIDES, Side
-from transnets.corpus.reviews import Split
+from transnets.corpus.reviews import Reviews, Split, Texts
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.kernels.pool import Pool
 from transnets.models.model import CONTEXT, Model
 from transnets.models.registry import build_model, find_model, require_allowed
 from transnets.predictor.biases import Biases, Effects, Shrinkage, tune_shrinkage
-from transnets.predictor.known import Extended, Known, NewReviews, reviews_for
+from transnets.predictor.known import Extended, Known, NewReviews, can_rate, reviews_for
 from transnets.predictor.network import Encoded, Network
 from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases
 from transnets.predictor.stacking import Weight, stack
 from transnets.predictor.tastes import TERMS, Tastes, fit_tastes, fold_in
 from transnets.predictor.words import WordLayer, fit_words
 from transnets.progress import Progress
+from transnets.ranking.ranker import Ranker
 from transnets.runs.folder import MODEL_FORMAT, RunFolder
 from transnets.stored import Reader, Writer
 
@@ -65,11 +68,15 @@ class Predictor:
     blend: tuple[float, ...] = (0.0, 1.0, 0.0)  # the review reader's
     files: Reader | None = None  # from which it was loaded
     encoded: dict[Side, Encoded] = field(default_factory=dict)
+    load_ranker: Callable[[], Ranker] | None = None
 
     @classmethod
     def fit(cls, settings: Settings, corpus: Corpus) -> "Predictor":
         """Fit the closed-form terms to the training split. The network is untrained."""
         known = Known.of(corpus, settings, Split.TRAIN)
+        if not can_rate(known.reviews):
+            settings = override(settings, {"model.name": "mean", "model.biases": False})
+            return cls(settings, known, Shrinkage(0, 0), _builder(settings, corpus))
         shrinkage = tune_shrinkage(known.reviews, corpus.scale)
         predictor = cls(settings, known, shrinkage, _builder(settings, corpus))
         predictor._fit_terms()
@@ -103,7 +110,8 @@ class Predictor:
             fitted.phrases, held_out = fit_phrases(reviews, rows), held_out[:BLEND_ROWS]
             texts = reviews.texts.take(held_out)
             fitted.blend = fit_blend(fitted.reader("estimate"), texts, reviews.rating[held_out])
-        fitted.calibrate()
+        if self.rates:
+            fitted.calibrate()
         return fitted
 
     def calibrate(self, outputs: np.ndarray | None = None) -> np.ndarray:
@@ -192,6 +200,8 @@ class Predictor:
         self, users: np.ndarray | int, items: np.ndarray, outputs: np.ndarray | None, own: Any = None
     ) -> np.ndarray:
         """The unclipped prediction, given the network's `outputs`."""
+        if not self.rates:
+            raise UserError("this run cannot predict ratings, as its corpus has too few to learn from")
         total = self.base.predict(users, items, own) if self.base else np.zeros(len(items))
         if outputs is None:
             return total
@@ -210,10 +220,41 @@ class Predictor:
         if self.words and outputs is not None:
             outputs = np.concatenate([outputs, self.words.read(new.tokens)], axis=1)
         encoded = {side: Encoded(each.codes, known.changed[side]) for side, each in self.encoded.items()}
-        grown = replace(self, known=known, word_outputs=outputs, encoded=encoded)
+        added = self._reranked(lambda ranker: ranker.add(new.user, new.item, ratings, new.time, new.tokens))
+        grown = replace(self, known=known, word_outputs=outputs, encoded=encoded, load_ranker=added)
         if self.tastes:
             grown.tastes = fold_in(self.tastes, known, grown.biases)
         return grown
+
+    def described(self, items: np.ndarray, entries: Texts) -> "Predictor":
+        """With these as the items' catalogue entries."""
+        changed = copy(self)
+        changed.load_ranker = self._reranked(lambda ranker: ranker.describe(items, entries))
+        return changed
+
+    def _reranked(self, change: Callable[[Ranker], Ranker]) -> Callable[[], Ranker] | None:
+        return cache(lambda: change(self.ranker)) if self.ranks else None
+
+    @property
+    def ranker(self) -> Ranker:
+        """It ranks what a user will choose next."""
+        if self.load_ranker is None:
+            raise UserError(
+                "this run has no ranker, and can recommend only by rating: train with --ranker.name default"
+            )
+        return self.load_ranker()
+
+    @property
+    def ranks(self) -> bool:
+        return self.load_ranker is not None
+
+    @cached_property
+    def rates(self) -> bool:
+        return bool(self.settings.model.biases) or can_rate(reviews_for(self.corpus, self.settings))
+
+    @property
+    def explains(self) -> bool:
+        return "explain" in self.kind.answers
 
     @property
     def corpus(self) -> Corpus:
@@ -317,7 +358,7 @@ class Predictor:
         textless = self.known.textless if self.settings.model.biases and self.reads_text else None
         return textless["user"][users] | textless["item"][items] if textless else False
 
-    def save(self, url: str, weights: str | None = None) -> None:
+    def save(self, url: str, weights: str | None = None, rankers: dict[str, Ranker] | None = None) -> None:
         """With the network's `weights` file, all that prediction needs. Without, the closed-form terms."""
         storage.remove(f"{url}/model.json")
         writer, arrays = Writer(url), self._arrays()
@@ -326,6 +367,8 @@ class Predictor:
             writer.bytes("weights.safetensors", storage.read_bytes(weights))
             self.corpus.copy_for_prediction(writer, "corpus")
             arrays |= whole._derived() | {f"all/{name}": values for name, values in whole._arrays().items()}
+        for view, ranker in (rankers or {}).items():
+            ranker.save(writer, f"ranker/{view}")
         for name, values in arrays.items():
             writer.array(f"arrays/{name}.npy", values)
         record = {
@@ -384,6 +427,8 @@ class Predictor:
         loaded.load_model = _builder(
             loaded.settings, corpus, lambda: safetensors.torch.load(files.bytes("weights.safetensors"))
         )
+        if loaded.settings.ranker.name == "default":
+            loaded.load_ranker = cache(partial(_load_ranker, files, view, loaded.known.reviews))
         if view == "all" and record["base_mean"] is not None:
             products = tuple(
                 tastes.effects(TERMS[name]).products[0]._replace(weight=weight)
@@ -445,6 +490,11 @@ def _restore(files: Reader, path: str, kind: Any) -> Any:
 def _effects(files: Reader, name: str) -> Effects:
     user, item, left_out = (files.array(f"arrays/{name}_{table}.npy") for table in TABLES)
     return Effects(0.0, user, item, left_out)
+
+
+def _load_ranker(files: Reader, view: View, reviews: Reviews) -> Ranker:
+    ranker = Ranker.load(files, f"ranker/{view}", reviews)
+    return ranker if view == "all" else replace(ranker, timeline=ranker.timeline.training_only())
 
 
 def _builder(

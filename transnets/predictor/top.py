@@ -1,18 +1,11 @@
 """The items that a user would rate highest."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from transnets.predictor.predictor import Predictor
-
-
-class Ranked(NamedTuple):
-    places: np.ndarray  # among the candidates, best first
-    predictions: np.ndarray
-    scores: np.ndarray
 
 
 class ByRating:
@@ -36,8 +29,8 @@ class ByRating:
             )
         return self._predictor.combine(user, self.items, outputs) - self._margins
 
-    def top(self, user: int, k: int, excluded: np.ndarray) -> Ranked:
-        """`excluded` are places among the candidates. Of items with one score, the earlier comes first."""
+    def top(self, user: int, k: int, excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Places among the candidates, as `excluded` are, and scores. Of equals, the earlier comes first."""
         if self._predictor.personal:
             scores = self.scores(user)
             scores[excluded] = -np.inf
@@ -48,7 +41,7 @@ class ByRating:
             places = self._order[: k + len(excluded)]
             places = places[np.isin(places, excluded, invert=True, kind="sort")][:k]
             scores = self._predictor.combine(user, self.items[places], None) - self._margins[places]
-        return Ranked(places, (scores + self._margins[places]).clip(*self._predictor.corpus.scale), scores)
+        return places, scores
 
     @cached_property
     def _order(self) -> np.ndarray:

@@ -119,6 +119,10 @@ class Timeline:
         ratings = ratings[~np.isnan(ratings)]
         return (float(ratings.min()), float(ratings.max())) if len(ratings) else (0.0, 1.0)
 
+    def training_only(self) -> "Timeline":
+        counts = np.bincount(self.reviews.user[self.training], minlength=self.reviews.users)
+        return Timeline(self.reviews, self.training, np.append(0, counts.cumsum()))
+
     def including(self, rows: Reviews) -> "Timeline":
         """With `rows` as their users' latest, numbered on from the corpus's and from earlier additions."""
         timeline, old = Timeline(self.reviews, self.order, self.starts), self._added
@@ -139,7 +143,7 @@ class Timeline:
             if added is not None and len(new := np.flatnonzero(added.user == user)):
                 times = np.where(added.time[new] == NO_TIME, np.inf, added.time[new])
                 new = new[times.argsort(kind="stable")]
-                rows, items = np.append(rows, new + len(self.order)), np.append(items, added.item[new])
+                rows, items = np.append(rows, new + len(self.reviews.user)), np.append(items, added.item[new])
                 last = np.sort(len(items) - 1 - np.unique(items[::-1], return_index=True)[1])  # of each item
                 rows, items = rows[last], items[last]
             lists.append(rows)
@@ -182,10 +186,13 @@ class Timeline:
     def _histories(self, lists: list[np.ndarray], had: list[np.ndarray]) -> Histories:
         row = _latest_first(lists)
         distinct = np.unique(row[row >= 0])
-        text, old = np.where(row < 0, -1, distinct.searchsorted(row)), distinct.searchsorted(len(self.order))
+        text, old = (
+            np.where(row < 0, -1, distinct.searchsorted(row)),
+            distinct.searchsorted(len(self.reviews.user)),
+        )
         sources = [(self.reviews, distinct[:old])]
         if self._added is not None:
-            sources.append((self._added, distinct[old:] - len(self.order)))
+            sources.append((self._added, distinct[old:] - len(self.reviews.user)))
         item, rating, time = (
             np.concatenate([*(getattr(source, name)[rows] for source, rows in sources), [pad]])[text]
             for name, pad in FIELDS.items()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,7 @@ from transnets.reading.layouts import CATALOGUE, PAIR, UnknownLayout, plain
 from transnets.reading.records import read_records
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import BESIDE, SourceFile, list_files
+from transnets.reading.tables import read_frame
 from transnets.reading.values import as_role, as_text
 
 TITLES = ("title", "producttitle", "itemtitle", "productname", "itemname", "appname", "name")
@@ -32,7 +34,16 @@ def read_catalogue(url: str, settings: SourceSettings | None = None, output: str
     ]
     if not any(map(len, tables)):
         raise UserError(f"there are no items in {url}")
-    table = pa.concat_tables(tables, promote_options="default")
+    return distinct_items(tables)
+
+
+def frame_catalogue(frame: Any, settings: SourceSettings) -> pa.Table:
+    """The same from a pandas, Polars or Arrow table."""
+    return distinct_items([_as_items(records.table) for records in read_frame(frame, settings, CATALOGUE)])
+
+
+def distinct_items(tables: Sequence[pa.Table]) -> pa.Table:
+    table = pa.concat_tables(tables, promote_options="permissive")
     table = table.take(pc.index_in(table["item_id"].unique(), table["item_id"]))  # each id's first row
     return pa.table([column.fill_null("") for column in table.columns], table.column_names)
 

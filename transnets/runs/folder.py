@@ -5,6 +5,8 @@ settings.yaml     the settings, as `--config` takes them
 terms/            the closed-form terms, while the network trains
 checkpoint_*/     the best and the latest checkpoint
 tensorboard/      event files
+ranker/           the same two for the ranker
+corpus/           an update's own
 model/            all that prediction needs
 checksums.json    of the report and the test predictions
 report.json       written last; a run without it is unfinished
@@ -105,6 +107,15 @@ class RunFolder:
                 storage.remove(f"{self.url}/report.json")
             storage.write_json(f"{self.url}/run.json", record)
             write_settings(f"{self.url}/settings.yaml", self.settings())
+
+    def parent(self, corpus: Corpus) -> "RunFolder | None":
+        """The run that this one updates, from whose weights it starts."""
+        source = corpus.manifest.source[0]
+        if source.get("as") != "parent" or corpus.url != f"{self.url}/corpus":
+            return None
+        if (parent := RunFolder(source["url"])).model()[0].version != source["stamp"]:
+            raise UserError(f"{parent.url} no longer holds the model that {self.url} began to update")
+        return parent
 
     def started(self) -> bool:
         return storage.exists(f"{self.url}/run.json")

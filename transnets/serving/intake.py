@@ -1,4 +1,4 @@
-"""Which of the new reviews a model takes. The corpus's rules hold, and every other row is counted."""
+"""What a model takes in after training. The corpus's rules hold, and every other row is counted."""
 
 import os
 from collections import Counter
@@ -10,18 +10,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transnets.corpus.hashing import hash_wording
-from transnets.corpus.reviews import NO_TIME
+from transnets.corpus.reviews import NO_TIME, Split
 from transnets.corpus.tokens import encode
 from transnets.errors import UserError
 from transnets.predictor.known import Known
-from transnets.predictor.predictor import Predictor
+from transnets.predictor.predictor import Predictor, View
+from transnets.reading.catalogue import distinct_items, frame_catalogue, read_catalogue
 from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import list_files
-from transnets.serving.ids import Ids
+from transnets.serving.frames import strings
+from transnets.serving.ids import Ids, Listed
 
 PAIR = ["user_id", "item_id"]
 NO_PAIRS = REVIEW_SCHEMA.empty_table().select(PAIR)
+
+
+class News(NamedTuple):
+    """All that a loaded model has been given."""
+
+    reviews: pa.Table
+    dropped: pa.Table  # the pairs of the reviews that it has not taken
+    catalogue: pa.Table | None
+
+
+NO_NEWS = News(REVIEW_SCHEMA.empty_table(), NO_PAIRS, None)
 
 
 class Intake(NamedTuple):
@@ -49,6 +62,40 @@ def read_new(predictor: Predictor, reviews: Any, reading: SourceSettings) -> Int
         sum((Counter(batch.dropped) for batch in batches), Counter()),
         pa.concat_tables([NO_PAIRS, *(batch.misrated.select(PAIR) for batch in batches)]),
     )
+
+
+def read_history(predictor: Predictor, history: Any, reading: SourceSettings) -> pa.Table:
+    """One visitor's rows in REVIEW_SCHEMA, from item ids or from a table."""
+    if not hasattr(history, "columns"):
+        item_ids = strings(history, "item", reading)
+        blank, nulls = pa.repeat("", len(item_ids)), pa.nulls(len(item_ids))
+        return pa.table([blank, item_ids, nulls, blank, nulls], REVIEW_SCHEMA.names).cast(REVIEW_SCHEMA)
+    table = history if isinstance(history, pa.Table) else pa.table(history)
+    if "user_id" not in table.column_names:
+        table = table.append_column("user_id", pa.repeat("visitor 1", len(table)))
+    reviews, dropped, _ = read_new(predictor, table, reading)
+    if dropped:
+        raise UserError(f"history has rows that cannot be used: {', '.join(dropped)}")
+    return reviews
+
+
+def read_entries(catalogue: Any, reading: SourceSettings, earlier: pa.Table | None) -> pa.Table:
+    """The rows of a table or a path, and those of the `earlier` entries that they do not replace."""
+    is_path = isinstance(catalogue, str | os.PathLike)
+    entries = (
+        read_catalogue(os.fspath(catalogue), reading) if is_path else frame_catalogue(catalogue, reading)
+    )
+    return distinct_items([entries, *filter(None, [earlier])])
+
+
+def had_too(predictor: Predictor, view: View, dropped: pa.Table) -> Listed:
+    """Each user's items whose rows were dropped, or lie outside the predictor's protocol."""
+    corpus, tables = predictor.corpus, [dropped, predictor.corpus.table("dropped") or NO_PAIRS]
+    rows = np.arange(len(predictor.known.reviews.user), corpus.manifest.kept)
+    if len(rows := rows if view == "all" else rows[corpus.reviews.split[rows] == Split.TRAIN]):
+        users, items = corpus.reviews.user[rows], corpus.reviews.item[rows]
+        tables.append(pa.table([corpus.names("users").take(users), corpus.names("items").take(items)], PAIR))
+    return Listed(*pa.concat_tables(tables, promote_options="permissive").columns)
 
 
 def select(known: Known, users: Ids, items: Ids, read: Intake) -> Intake:

@@ -40,7 +40,7 @@ def write_tables(tables: Iterable[pa.Table], url: str, sources: Sequence[str] = 
     """
     as_csv, rows, cold = url.lower().endswith(".csv"), 0, 0
     first = next(tables := iter(tables))
-    mode = output_mode(url, sources if "text" in first.column_names else ())
+    mode = output_mode(url, sources if {"text", "review"} & {*first.column_names} else ())
     with storage.writing(url, mode) as file, _writer(file, first.schema, as_csv) as writer:
         for table in chain([first], tables):
             writer.write_table(_without_formulas(table) if as_csv else table)

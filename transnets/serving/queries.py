@@ -44,6 +44,7 @@ class BatchQuery:
     overwrite: bool
     allow_model: str | None = None
     inputs: Sequence[str] = ()  # every other source that the command reads
+    catalogue: str | None = None
 
     @cached_property
     def reading(self) -> LaterSettings:
@@ -58,6 +59,8 @@ class BatchQuery:
         from transnets.serving.recommender import Recommender  # torch is slow to import
 
         model = Recommender.open(self.run, self.view, self.allow_model)
+        if self.catalogue is not None:
+            model = model.with_catalogue(self.catalogue)
         if self.reviews is None:
             return model
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
@@ -81,11 +84,17 @@ class BatchQuery:
     def predict(self, pairs: Tables) -> str | None:
         return self._answer(pairs, lambda model, part: model.predict(part), "pairs", "predictions")
 
-    def recommend(self, users: Sequence[str], k: int, candidates: Sequence[str] | None) -> str | None:
-        def answer(model: "Recommender", part: pa.Table) -> pa.Table:
-            return model.recommend(part, k, candidates)
+    def lists(self, call: str, column: str, asked: Sequence[str], options: dict[str, Any]) -> str | None:
+        """`call` is recommend, similar or search, and `column` names what it is asked about."""
 
-        return self._answer(_slices([_typed(user_id=users)], k), answer, "users", "recommendations")
+        def answer(model: "Recommender", part: pa.Table) -> pa.Table:
+            return getattr(model, call)(part[column], **options)
+
+        if options.get("history") and len(asked) > 1:
+            raise UserError("--history goes with one --user, or with none")
+        return self._answer(
+            _slices([_typed(**{column: asked})], options["k"]), answer, "lists", "recommendations"
+        )
 
     def explain(self, pairs: Tables, k: int) -> str | None:
         def answer(model: "Recommender", part: pa.Table) -> pa.Table:

@@ -2,29 +2,39 @@
 
 import warnings
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from transnets.config import flatten, override
+from transnets.corpus.catalogue import descriptions, encoded
 from transnets.corpus.reviews import NO_TIME, Split
 from transnets.corpus.tokens import encode
 from transnets.errors import UserError, explained
 from transnets.predictor.explaining import nearest_reviews
 from transnets.predictor.known import NewReviews
 from transnets.predictor.predictor import Predictor, View
-from transnets.predictor.top import ByRating, Ranked
 from transnets.reading.layouts import PAIR
 from transnets.reading.questions import frame_questions
-from transnets.reading.reviews import REVIEW_SCHEMA
 from transnets.reading.settings import LaterSettings
 from transnets.serving.frames import is_single, like, strings
-from transnets.serving.ids import Ids, Listed
-from transnets.serving.intake import NO_PAIRS, merged, read_new, select
+from transnets.serving.ids import Ids
+from transnets.serving.intake import (
+    NO_NEWS,
+    News,
+    had_too,
+    merged,
+    read_entries,
+    read_history,
+    read_new,
+    select,
+)
+from transnets.serving.items import Items, Where
+from transnets.serving.lists import NOTHING, Found, Limits, Lists, ranks
 from transnets.stored import Reader
 
 SCORED = 2**16  # pairs at once, so that memory does not grow with their number
@@ -42,41 +52,50 @@ class Loaded(NamedTuple):
     predictor: Predictor
     view: View
     users: Ids
-    items: Ids
+    items: Items
 
 
 class Recommender:
     """A finished run. A table comes back in the library that the arguments came from, or else in Arrow."""
 
-    def __init__(self, loaded: Loaded, added: pa.Table | None = None, dropped: pa.Table = NO_PAIRS) -> None:
-        """`added` are the new reviews that it has taken, and `dropped` the pairs of those that it has not."""
-        self._loaded, self.added, self._dropped = loaded, added or REVIEW_SCHEMA.empty_table(), dropped
-        self.predictor, _, self.users, self.items = loaded
-        self._reading = LaterSettings(trained_on=self.predictor.settings.data.columns)
-        if added:
-            self.users, self.items = (
-                self.users.including(added["user_id"]),
-                self.items.including(added["item_id"]),
-            )
+    def __init__(self, loaded: Loaded, news: News = NO_NEWS) -> None:
+        self._loaded, self._news, self.added = loaded, news, news.reviews
+        predictor, _, users, items = loaded
+        if news.catalogue:
+            items = items.described(news.catalogue)
+            entries = encoded(list(descriptions(news.catalogue)), predictor.corpus.vocabulary)
+            predictor = predictor.described(items.ids.numbers(news.catalogue["item_id"]), entries)
+        if added := news.reviews:
+            users, items = users.including(added["user_id"]), items.including(added["item_id"])
             texts, times = added["text"].combine_chunks(), added["time"].fill_null(NO_TIME).to_numpy()
-            pairs = self._numbers(added["user_id"], added["item_id"])
-            tokens = encode(texts, self.predictor.corpus.vocabulary)
-            new = NewReviews(*pairs, added["rating"].to_numpy(), times, tokens, texts)
-            self.predictor = self.predictor.extended(new)
+            pairs = users.numbers(added["user_id"]), items.ids.numbers(added["item_id"])
+            tokens = encode(texts, predictor.corpus.vocabulary)
+            predictor = predictor.extended(
+                NewReviews(*pairs, added["rating"].to_numpy(), times, tokens, texts)
+            )
+        self.predictor, self.users, self.items = predictor, users, items
+        self.lists = Lists(
+            predictor, users, items, cache(partial(had_too, loaded.predictor, loaded.view, news.dropped))
+        )
+        self._reading = LaterSettings(trained_on=predictor.settings.data.columns)
 
     @classmethod
     def open(cls, run: str, view: View = "all", allow_model: str | None = None) -> "Recommender":
         with explained():
             predictor = Predictor.load(run, view, allow_model)
-            corpus, reviews = predictor.corpus, predictor.known.reviews
-            users, items = corpus.names("users")[: reviews.users], corpus.names("items")[: reviews.items]
-            return cls(Loaded(predictor, view, Ids(users), Ids(items)))
+            corpus, catalogue = predictor.corpus, predictor.corpus.table("catalogue")
+            items = Ids(catalogue["item_id"].combine_chunks() if catalogue else corpus.names("items"))
+            return cls(Loaded(predictor, view, Ids(corpus.names("users")), Items(items, catalogue)))
+
+    @property
+    def version(self) -> str:
+        """Differs between any two stored models that differ."""
+        return self._files.version
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the run for itself."""
-        files, name = self._files, self.predictor.settings.model.name
-        run = files.url.rpartition("/")[0]
-        return _reopen, (run, self._loaded.view, name, files.version, self.added, self._dropped)
+        run, name = self._files.url.rpartition("/")[0], self.predictor.settings.model.name
+        return _reopen, (run, self._loaded.view, name, self.version, self._news)
 
     def predict(self, pairs: Any, items: Any = None) -> Any:
         """Ratings for a table of `user_id` and `item_id`, for two columns of ids, or for one pair of ids.
@@ -84,50 +103,91 @@ class Recommender:
         `cold` marks the pairs whose user or item has no review that the model knows.
         """
         user_ids, item_ids = self._pairs(pairs, items)
-        predictions, cold = np.empty(len(user_ids), np.float32), np.empty(len(user_ids), bool)
-        for start in range(0, len(user_ids), SCORED):
-            part = slice(start, start + SCORED)
-            numbers = self._numbers(user_ids[part], item_ids[part])
-            predictions[part], cold[part] = (
-                self.predictor.predict(*numbers),
-                self.predictor.known.cold(*numbers),
-            )
+        numbers = self._numbers(user_ids, item_ids)
+        predictions, cold = self._predictions(*numbers), self.predictor.known.cold(*numbers)
         if is_single(pairs) and is_single(items):
             return Prediction(float(predictions[0]), bool(cold[0]))
         table = pa.table({"user_id": user_ids, "item_id": item_ids, "prediction": predictions, "cold": cold})
         return like(items if is_single(pairs) else pairs, table, aligned=True)
 
-    def recommend(self, users: Any, k: int = 10, candidates: Any = None) -> Any:
-        """The best `k` items for one user, or for each of several, leaving out those that they have reviewed.
+    def recommend(
+        self,
+        users: Any = None,
+        k: int = 10,
+        candidates: Any = None,
+        *,
+        history: Any = None,
+        exclude: Any = None,
+        where: Where | None = None,
+        by: Literal["choice", "rating"] | None = None,
+        repeats: bool = False,
+        why: bool = False,
+    ) -> Any:
+        """The best `k` items for one user, for each of several, or for a visitor with a `history`.
 
-        They come from `candidates`, or else from every item that has a review.
+        Args:
+            candidates: The items to choose from. By default, all.
+            history: Items just seen, oldest first: their ids, or a table of `item_id` and any of `rating`,
+                `text` and `time`. With one user, they follow that user's own.
+            exclude: Items to leave out.
+            where: Filters on the catalogue, as in {"brand": ["Acme", "Bolt"], "price": {"max": 20}}.
+            by: What the user will choose next, or would rate highest. By default the first, if the run can.
+            repeats: Allow what the user has had.
+            why: Add the user's items that led to each answer, their review of one, and a helpful review.
+        """
+        if by not in (None, "choice", "rating"):
+            raise UserError(f"by must be choice or rating, not {by!r}")
+        user_ids, events = self._askers(users, history)
+        by_choice = by == "choice" or (by is None and self.predictor.ranks)
+        find = self.lists.by_choice if by_choice else self.lists.by_rating
+        found = find(user_ids, events, self._limits(k, candidates, exclude, where), repeats)
+        table = self._listed("user_id", user_ids, found)
+        numbers = self._numbers(table["user_id"], found.item_ids)
+        if self.predictor.rates:
+            table = table.add_column(table.num_columns - 1, "prediction", [self._predictions(*numbers)])
+        table = table.append_column("cold", [self.predictor.known.cold(*numbers)])
+        if why:
+            table = self._with_why(table, found, user_ids, events, by_choice)
+        return like(next((each for each in (users, history) if hasattr(each, "shape")), candidates), table)
+
+    def similar(
+        self,
+        items: Any,
+        k: int = 10,
+        candidates: Any = None,
+        *,
+        exclude: Any = None,
+        where: Where | None = None,
+    ) -> Any:
+        """For one item or several, the `k` others most like it, in their words and in who chooses them."""
+        item_ids = strings(items, "item", self._reading)
+        found = self.lists.similar(item_ids, self._limits(k, candidates, exclude, where))
+        return like(items, self._listed("similar_to", item_ids, found))
+
+    def search(
+        self,
+        texts: Any,
+        k: int = 10,
+        candidates: Any = None,
+        *,
+        exclude: Any = None,
+        where: Where | None = None,
+    ) -> Any:
+        """For one typed wish or several, the `k` items whose descriptions and reviews match it best."""
+        wishes = strings(texts, "text", self._reading)
+        found = self.lists.search(wishes, self._limits(k, candidates, exclude, where))
+        return like(texts, self._listed("text", wishes, found))
+
+    def reasons(self, user: Any, items: Any, k: int = 3, *, history: Any = None) -> Any:
+        """For each of `items`, up to `k` of one user's own items without which it would rank lowest.
+
+        `weight` is how far the item's log-probability would fall. `user` may be None if there is a `history`.
         """
         _require_count("k", k)
-        user_ids = strings(users, "user", self._reading)
-        if candidates is None:
-            ranking, pool = self._everything
-        else:
-            item_ids = pc.unique(strings(candidates, "item", self._reading))
-            pool = Ids(item_ids.filter(pc.not_equal(item_ids, "")))
-            ranking = ByRating(self.predictor, self.items.numbers(pool.names))
-        numbers, lists = self._numbers(user_ids, pool.names[:0])[0], []
-        for user, others in zip(numbers.tolist(), self._had_too.lists(user_ids), strict=True):
-            known = self.predictor.known
-            had = self.items.names.take(known.reviews.item[known.index.members("user", user)])
-            places = pool.numbers(pa.concat_arrays([had, others]))
-            lists.append(ranking.top(user, k, places[places >= 0]))
-        asked = np.repeat(np.arange(len(lists)), [len(each.places) for each in lists])
-        nothing = Ranked(np.zeros(0, int), np.zeros(0), np.zeros(0))
-        places, predictions, scores = map(np.concatenate, zip(nothing, *lists, strict=True))
-        table = {
-            "user_id": user_ids.take(asked),
-            "rank": _ranks(asked),
-            "item_id": pool.names.take(places),
-            "prediction": predictions.astype(np.float32),
-            "score": scores.astype(np.float32),
-            "cold": self.predictor.known.cold(numbers[asked], ranking.items[places]),
-        }
-        return like(candidates if is_single(users) else users, pa.table(table))
+        user_ids, events = self._askers(user, history)
+        if len(user_ids) != 1:
+            raise UserError(f"reasons takes one user, not {len(user_ids):,}")
+        return like(items, self.lists.reasons(user_ids, events, strings(items, "item", self._reading), k))
 
     def explain(self, pairs: Any, items: Any = None, k: int = 3) -> Any:
         """For each pair, the item's `k` reviews by others that are most like the one this user would write.
@@ -141,8 +201,8 @@ class Recommender:
         table = {
             "user_id": user_ids.take(asked),
             "item_id": item_ids.take(asked),
-            "prediction": self.predictor.predict(*numbers).astype(np.float32)[asked],
-            "rank": _ranks(asked),
+            "prediction": self._predictions(*numbers)[asked],
+            "rank": ranks(asked),
             "author": self.users.names.take(known.reviews.user[rows]),
             "rating": pa.array(known.ratings(rows), from_pandas=True),
             "distance": distances,
@@ -168,9 +228,10 @@ class Recommender:
         changes = {name.removeprefix("data."): value for name, value in flatten(settings or {}).items()}
         with explained():
             read = read_new(self.predictor, reviews, override(self._reading, changes))
-            table, dropped, pairs = select(self.predictor.known, self.users, self.items, read)
+            table, dropped, pairs = select(self.predictor.known, self.users, self.items.ids, read)
+            pairs = pa.concat_tables([self._news.dropped, pairs])
             model = Recommender(
-                self._loaded, merged(self.added, table), pa.concat_tables([self._dropped, pairs])
+                self._loaded, self._news._replace(reviews=merged(self.added, table), dropped=pairs)
             )
         if dropped:
             total = len(table) + dropped.total()
@@ -180,6 +241,15 @@ class Recommender:
             )
         return model
 
+    def with_catalogue(self, catalogue: Any) -> "Recommender":
+        """A model that also knows these items: a table or a path, with `item_id` and columns of text.
+
+        An entry replaces the one that its item had. This model stays as it is.
+        """
+        with explained():
+            entries = read_entries(catalogue, self._reading, self._news.catalogue)
+            return Recommender(self._loaded, self._news._replace(catalogue=entries))
+
     def test_reviews(self, count: int | None = None) -> pa.Table:
         """The run's test reviews, or `count` of them at random. Only the view `train` does not know them."""
         known = self._loaded.predictor.known
@@ -187,7 +257,10 @@ class Recommender:
         if count is not None:
             _require_count("count", count)
             rows = np.random.default_rng(0).permutation(rows)[:count]
-        ids = self.users.names.take(known.reviews.user[rows]), self.items.names.take(known.reviews.item[rows])
+        ids = (
+            self.users.names.take(known.reviews.user[rows]),
+            self.items.ids.names.take(known.reviews.item[rows]),
+        )
         ratings = pa.array(known.ratings(rows), from_pandas=True)
         return pa.table([*ids, ratings, known.texts(rows)], ["user_id", "item_id", "rating", "text"])
 
@@ -212,48 +285,77 @@ class Recommender:
         return user_ids, item_ids
 
     def _numbers(self, user_ids: pa.Array, item_ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """As the rating predictor knows them."""
         self._files.watch()
-        return self.users.numbers(user_ids), self.items.numbers(item_ids)
+        within = self.predictor.known.within
+        return within("user", self.users.numbers(user_ids)), within("item", self.items.ids.numbers(item_ids))
+
+    def _predictions(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        predictions = np.empty(len(users), np.float32)
+        for start in range(0, len(users), SCORED):
+            part = slice(start, start + SCORED)
+            predictions[part] = self.predictor.predict(users[part], items[part])
+        return predictions
+
+    def _askers(self, users: Any, history: Any) -> tuple[pa.Array, pa.Table | None]:
+        """A visitor has the empty id, which no user has."""
+        if users is None and history is None:
+            raise UserError("give a user, or a history of items")
+        user_ids = strings("" if users is None else users, "user", self._reading)
+        if history is not None and len(user_ids) != 1:
+            raise UserError(f"a history goes with one user or with none, not with {len(user_ids):,}")
+        return user_ids, None if history is None else read_history(self.predictor, history, self._reading)
+
+    def _limits(self, k: int, candidates: Any, exclude: Any, where: Where | None) -> Limits:
+        _require_count("k", k)
+        self._files.watch()
+        if candidates is not None:
+            candidates = pc.unique(strings(candidates, "item", self._reading))
+            candidates = candidates.filter(pc.not_equal(candidates, ""))
+        return Limits(
+            k, candidates, NOTHING if exclude is None else strings(exclude, "item", self._reading), where
+        )
+
+    def _listed(self, name: str, queries: pa.Array, found: Found) -> pa.Table:
+        scores = pa.array(found.scores.astype(np.float32), from_pandas=True)
+        columns = {name: queries.take(found.query), "rank": ranks(found.query)}
+        return pa.table(columns | self.items.columns(found.item_ids) | {"score": scores})
+
+    def _with_why(
+        self, table: pa.Table, found: Found, user_ids: pa.Array, events: pa.Table | None, by_choice: bool
+    ) -> pa.Table:
+        columns: dict[str, list[str]] = {
+            name: [""] * len(table) for name in ("because", "own_review", "review")
+        }
+        for query in np.unique(found.query).tolist() if by_choice else []:
+            start, stop = found.query.searchsorted([query, query + 1])
+            item_ids = found.item_ids[start:stop]
+            for row in self.lists.reasons(user_ids[query : query + 1], events, item_ids, 3).to_pylist():
+                place = start + item_ids.index(row["item_id"]).as_py()
+                name = row.get("because_title") or row["because_item_id"]
+                columns["because"][place] += name if row["rank"] == 1 else f"; {name}"
+                columns["own_review"][place] = columns["own_review"][place] or row["text"]
+        if self.predictor.explains:
+            places, rows, _ = nearest_reviews(
+                self.predictor, *self._numbers(table["user_id"], found.item_ids), 1
+            )
+            for place, text in zip(places, self.predictor.known.texts(rows).to_pylist(), strict=True):
+                columns["review"][place] = text
+        for name, values in columns.items():
+            table = table.append_column(name, pa.array(values, pa.large_string()))
+        return table
 
     @property
     def _files(self) -> Reader:
         assert self.predictor.files
         return self.predictor.files
 
-    @cached_property
-    def _everything(self) -> tuple[ByRating, Ids]:
-        ranking = ByRating(self.predictor)
-        return ranking, Ids(self.items.names.take(ranking.items))
 
-    @cached_property
-    def _had_too(self) -> Listed:
-        """Each user's items whose rows were dropped, or lie outside the predictor's protocol."""
-        corpus, tables = self.predictor.corpus, [self._dropped]
-        rows = np.arange(len(self._loaded.predictor.known.reviews.user), corpus.manifest.kept)
-        if len(
-            rows := rows if self._loaded.view == "all" else rows[corpus.reviews.split[rows] == Split.TRAIN]
-        ):
-            columns = (
-                corpus.names("users").take(corpus.reviews.user[rows]),
-                corpus.names("items").take(corpus.reviews.item[rows]),
-            )
-            tables.append(pa.table(columns, schema=NO_PAIRS.schema))
-        tables.append(corpus.table("dropped") or NO_PAIRS)
-        return Listed(*pa.concat_tables(tables, promote_options="permissive").columns)
-
-
-def _reopen(
-    run: str, view: View, model: str, version: str, added: pa.Table, dropped: pa.Table
-) -> Recommender:
+def _reopen(run: str, view: View, model: str, version: str, news: News) -> Recommender:
     opened = Recommender.open(run, view, model)
-    if opened._files.version != version:
+    if opened.version != version:
         raise UserError(f"{run} no longer holds the model that was loaded from it")
-    return Recommender(opened._loaded, added, dropped)
-
-
-def _ranks(asked: np.ndarray) -> np.ndarray:
-    """1, 2, 3 and so on within each run of equal numbers in the sorted `asked`."""
-    return np.arange(1, len(asked) + 1) - asked.searchsorted(asked)
+    return Recommender(opened._loaded, news)
 
 
 def _require_count(name: str, value: Any) -> None:

@@ -101,4 +101,4 @@ def training_order(settings: Settings, corpus: Corpus) -> Order:
     textless = settings.recipe != "paper" and not find_model(settings.model.name).reads - {"ids"}
     shards = corpus.shards("train", *["ratings"] * textless)
     rows = sum(shard.rows for shard in shards)
-    return Order(shards, min(settings.train.scaled_batch_size, rows or 1), settings.seed)
+    return Order(shards, min(settings.train.scaled_batch_size, rows or corpus.manifest.kept), settings.seed)

@@ -24,7 +24,7 @@ from transnets.training.checkpoints import Checkpoints, State, StateDicts
 from transnets.training.loop import Report, train
 from transnets.training.order import Stream, read_in_process
 from transnets.training.process_group import ProcessGroup
-from transnets.training.schedule import Metric
+from transnets.training.schedule import NDCG
 
 VALIDATION_ROWS = 4096
 FEWEST_LANES, FEWEST_STEPS = 8, 32  # a small corpus has smaller batches, to have about so many in an epoch
@@ -182,7 +182,7 @@ class RankingLearner:
     Products are in bfloat16 where the hardware has it, unless the precision is exact.
     """
 
-    metric = Metric("ndcg", higher_is_better=True)
+    metric = NDCG
     idle_steps = 0
 
     def __init__(

@@ -28,7 +28,7 @@ class Metric(NamedTuple):
         return min(reversed(validations), key=lambda validation: self.cost(validation[self.name]))
 
 
-MSE = Metric("mse")
+MSE, NDCG = Metric("mse"), Metric("ndcg", higher_is_better=True)
 
 
 @dataclass(frozen=True)

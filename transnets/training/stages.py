@@ -4,29 +4,32 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from transnets import storage
-from transnets.config import Settings, departures, override
+from transnets.config import Settings, departures, override, resolve
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import SPLITS, Corpus
 from transnets.errors import UserError
-from transnets.evaluation.assess import assess, parts
+from transnets.evaluation.assess import against_parent, assess, parts
 from transnets.evaluation.quality import ranking_quality
 from transnets.evaluation.report import verdict
+from transnets.models.registry import inherit
 from transnets.permissions import confine
-from transnets.predictor.known import Known, reviews_for
+from transnets.predictor.known import FEWEST_ROWS, Known, can_rate, reviews_for
 from transnets.predictor.predictor import Predictor
+from transnets.progress import stage, stage_seconds
 from transnets.runs.folder import RunFolder
 from transnets.stored import Damaged, Writer
+from transnets.training import next_item
 from transnets.training.checkpoints import Checkpoints, State, limits
 from transnets.training.learner import RatingLearner
 from transnets.training.loop import Report, train
 from transnets.training.order import Stream, read_in_process, training_order
-from transnets.training.schedule import MSE, Metric
+from transnets.training.schedule import MSE, NDCG, Metric
 
 RANKED_ROWS, RANKED_PAIRS = 1000, 200_000_000  # the most that the report spends on ranking
-FEWEST_ROWS = 2  # in each split; an interval needs two
 
 
 def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
@@ -38,7 +41,10 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
     run.amend(settings)
     if trained(run):
         return
-    predictor = _terms(run, corpus)
+    with stage("closed-form fits"):
+        predictor = _terms(run, corpus)
+        if NDCG in learners(run):
+            next_item.words_of(run, corpus)
     if not (predictor.kind.reads and training_order(settings, corpus).shards):  # so no worker need start
         state = State(finished=True, limits=limits(settings.train))
         Checkpoints(run.url).save(state, {"weights": predictor.load_model().state_dict()})
@@ -46,15 +52,22 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
 
 def learners(run: RunFolder) -> dict[Metric, Checkpoints]:
     """The checkpoints of each learner that the run has, by its metric."""
-    return {MSE: Checkpoints(run.url)}
+    ranks = run.settings().ranker.name in next_item.DESIGNS
+    return {MSE: Checkpoints(run.url)} | ({NDCG: Checkpoints(next_item.folder_of(run))} if ranks else {})
 
 
-def trained(run: RunFolder) -> bool:
+def unfinished(run: RunFolder, only: Metric | None = None) -> list[Metric]:
+    """The learners that have steps left, of all or of the `only` one that a sweep searches for."""
+    done = {
+        MSE: lambda: Checkpoints(run.url).finished(run.settings().train),
+        NDCG: lambda: next_item.trained(run),
+    }
+    return [metric for metric in learners(run) if only in (None, metric) and not done[metric]()]
+
+
+def trained(run: RunFolder, only: Metric | None = None) -> bool:
     """Whether the workers have nothing left to do."""
-    reported = storage.exists(f"{run.url}/report.json")
-    return reported or all(
-        checkpoints.finished(run.settings().train) for checkpoints in learners(run).values()
-    )
+    return storage.exists(f"{run.url}/report.json") or not unfinished(run, only)
 
 
 def _terms(run: RunFolder, corpus: Corpus) -> Predictor:
@@ -69,9 +82,15 @@ def require_trainable(corpus: Corpus, settings: Settings) -> None:
     if "train" not in corpus.manifest.shards:
         raise UserError(f"{corpus.url} is a model's copy of a corpus, without the shards that training reads")
     reviews = reviews_for(corpus, settings)
-    counts = np.bincount(reviews.split[~np.isnan(reviews.rating)], minlength=len(SPLITS)).tolist()
+    ranks = resolve(settings).ranker.name != "none"
+    counts = np.bincount(reviews.split[ranks | ~np.isnan(reviews.rating)], minlength=len(SPLITS)).tolist()
+    if corpus.manifest.kept > sum(counts) and not can_rate(reviews):
+        needed = "a rating and a text" if settings.recipe == "paper" else "a rating"
+        raise UserError(
+            f"{settings.model.name} needs rows with {needed}, and {corpus.url} has only {sum(counts):,}"
+        )
     for split, rows in zip(SPLITS, counts, strict=True):
-        if rows < FEWEST_ROWS:
+        if rows < FEWEST_ROWS and not (split == "test" and corpus.manifest.own_splits):
             raise UserError(
                 f"the corpus {corpus.url} is too small to train on: of its {sum(counts):,} reviews, "
                 f"{rows} fell in the {split} split, and each split needs at least {FEWEST_ROWS}"
@@ -84,10 +103,24 @@ def learn(
     device: torch.device,
     stream: Stream = read_in_process,
     report: Report | None = None,
-) -> State:
-    return train(
-        lambda: RatingLearner(_terms(run, corpus), device), run.settings().train, run.url, stream, report
-    )
+    only: Metric | None = None,
+) -> State | None:
+    """Train the rating network, and then the ranker's. Returns the state of the first."""
+
+    def build() -> RatingLearner:
+        learner = RatingLearner(_terms(run, corpus), device)
+        if parent := run.parent(corpus):
+            inherit(
+                learner.model,
+                safetensors.torch.load(parent.model()[0].bytes("weights.safetensors")),
+                corpus.reviews,
+            )
+        return learner
+
+    state = None if only == NDCG else train(build, run.settings().train, run.url, stream, report)
+    if only != MSE and NDCG in learners(run):
+        next_item.learn(run, corpus, device, stream, report)
+    return state
 
 
 def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
@@ -98,9 +131,20 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     settings, state = run.settings(), Checkpoints(run.url).latest()
     assert state is not None
     checkpoints = Checkpoints(run.url)
-    predictor = _terms(run, corpus).trained(checkpoints.load(state.best_step, "weights"))
-    predictions = predictor.predict_split(Split.TEST)
-    test = assess(predictor, Split.TEST, predictions)
+    with stage("scoring ratings"):
+        predictor = _terms(run, corpus).trained(checkpoints.load(state.best_step, "weights"))
+        predictions, figures = _rating_figures(predictor)
+        if (
+            (parent := run.parent(corpus))
+            and figures["test"]
+            and parent.model()[1]["settings"]["model"]["name"] == predictor.settings.model.name
+        ):
+            figures["test"]["baselines"]["parent"] = against_parent(predictor, predictions, parent)
+    with stage("scoring lists"):
+        ranked = None if settings.ranker.name == "none" else next_item.finish(run, corpus)
+        if ranked and ranked.rankers:
+            predictor.load_ranker = lambda: ranked.rankers["train"]
+        liked = ranking_quality(predictor, min(RANKED_ROWS, RANKED_PAIRS // corpus.manifest.items))
     report = {
         "model": settings.model.name,
         "recipe": settings.recipe,
@@ -114,18 +158,33 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "warnings": state.warnings,
         "trust": {name: weight.weight for name, weight in predictor.weights.items()},
         "shrinkage": predictor.shrinkage._asdict(),
-        "validation": assess(predictor, Split.VALIDATION, predictor.predict_split(Split.VALIDATION)),
-        "test": test,
-        "parts": parts(predictor),
-        "ranking": ranking_quality(predictor, min(RANKED_ROWS, RANKED_PAIRS // corpus.manifest.items)),
-        "verdict": verdict(test, corpus.scale) if predictor.reads_text else "This model reads no text.",
+        **figures,
+        "ranking": liked,
+        "next_item": ranked and ranked.figures,
     }
     storage.remove(f"{run.url}/report.json")
-    predictor.save(f"{run.url}/model", checkpoints.file(state.best_step, "weights"))
+    with stage("saving"):
+        predictor.save(
+            f"{run.url}/model", checkpoints.file(state.best_step, "weights"), ranked and ranked.rankers
+        )
     (results := Writer(run.url)).array("test_predictions.npy", predictions)
-    results.seal("report.json", report)
+    if ranked:
+        results.array("test_ndcg.npy", ranked.gains)
+    results.seal("report.json", report := report | {"seconds": stage_seconds()})
     storage.remove(f"{run.url}/terms")
     return report
+
+
+def _rating_figures(predictor: Predictor) -> tuple[np.ndarray, dict[str, Any]]:
+    """The test predictions, and the report's fields on ratings. With none to judge by, they are null."""
+    if not predictor.rates:
+        return np.zeros(0), {"validation": None, "test": None, "verdict": "There are no ratings to predict."}
+    validation = assess(predictor, Split.VALIDATION, predictor.predict_split(Split.VALIDATION))
+    if len(predictions := predictor.predict_split(Split.TEST)) < FEWEST_ROWS:
+        return predictions, {"validation": validation, "test": None, "verdict": "There are no test ratings."}
+    test = assess(predictor, Split.TEST, predictions)
+    judged = verdict(test, predictor.corpus.scale) if predictor.reads_text else "This model reads no text."
+    return predictions, {"validation": validation, "test": test, "parts": parts(predictor), "verdict": judged}
 
 
 def predict_test_split(run: RunFolder, corpus: Corpus, with_test_reviews: bool = False) -> np.ndarray:

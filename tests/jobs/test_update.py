@@ -1,0 +1,116 @@
+"""A run from an older run and some changes."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+
+import transnets
+from tests.toy import CPU, corpus_of, few_reviews, shop_reviews, train_here
+from transnets.cli import main
+from transnets.corpus.store import Corpus
+from transnets.errors import UserError
+from transnets.runs.folder import RunFolder
+from transnets.training import stages
+
+NEW = pd.DataFrame(list(shop_reviews(320))[-140:])
+
+
+@pytest.fixture
+def update(monkeypatch):
+    """`transnets.update`, which trains in this process."""
+
+    def train(settings):
+        run, corpus = RunFolder(settings.run.dir), Corpus(settings.data.corpus)
+        stages.start(run, settings, corpus)
+        stages.learn(run, corpus, CPU)
+        return run, stages.finish(run, corpus)
+
+    monkeypatch.setattr("transnets.jobs.update.train", train)
+    return transnets.update
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def rows_of(corpus):
+    reviews = corpus.reviews
+    columns = corpus.names("users").take(reviews.user), corpus.names("items").take(reviews.item)
+    texts, ratings = corpus.texts(np.arange(len(reviews.user))), np.nan_to_num(reviews.rating)
+    return sorted(zip(*(each.to_pylist() for each in (*columns, texts)), ratings, reviews.split, strict=True))
+
+
+def test_new_rows_and_items_join_and_everything_keeps_its_number(shop, tmp_path, update):
+    before, late = files(shop), pd.DataFrame({"item_id": ["late"], "title": ["House cake late"]})
+    run = update(shop, NEW, tmp_path / "next", catalogue=late)
+    assert files(shop) == before
+    old, new = Corpus(f"{shop}/model/corpus"), Corpus(f"{run.folder}/corpus")
+    assert new.names("users")[:300] == old.names("users")
+    assert new.table("catalogue")[:84] == old.table("catalogue")
+    assert (new.vocabulary, new.manifest.kept) == (old.vocabulary, old.manifest.kept + len(NEW))
+    top = transnets.load(run).recommend("u317", k=20)["item_id"].to_pylist()
+    assert all(item.startswith(("cake", "late")) for item in top[:5])
+    assert "late" in top
+    ours = run.report["next_item"]["test"]
+    assert ours["ndcg@10"] > ours["baselines"]["popularity"]["ndcg@10"]
+    assert ours["ndcg@10"] == pytest.approx(ours["baselines"]["parent"]["ndcg@10"], rel=0.3)
+    assert "the older run" in repr(run)
+    with pytest.raises(UserError, match="with other changes"):
+        update(shop, NEW[1:], tmp_path / "next")
+    with pytest.raises(UserError, match="must lie apart"):
+        update(shop, NEW, shop / "next")
+
+
+def test_an_updated_corpus_has_the_rows_and_splits_of_one_prepared_anew(tmp_path, update):
+    rows = few_reviews(900)
+    for name in ("old", "whole"):
+        (tmp_path / name).mkdir()
+    train_here(tmp_path / "run", corpus_of(tmp_path / "old", rows[:800]), {"train.max_steps": 5})
+    corrected = rows[0] | {"rating": 1, "text": "Second thoughts."}
+    run = update(tmp_path / "run", pd.DataFrame([corrected, *rows[800:]]), tmp_path / "next")
+    whole = corpus_of(tmp_path / "whole", [corrected, *rows[1:]])
+    assert rows_of(Corpus(f"{run.folder}/corpus")) == rows_of(whole)
+    assert run.report["test"]["baselines"]["parent"]["rows"] == whole.manifest.splits["test"]
+
+
+def test_a_forgotten_user_leaves_no_name_text_word_or_embedding(tmp_path, update):
+    secret = [
+        {"user_id": "secret", "item_id": f"restaurant-{n}", "rating": 1, "text": f"zyzzyva {n}"}
+        for n in range(9)
+    ]
+    corpus = corpus_of(tmp_path, [*few_reviews(600), *secret, secret[0] | {"item_id": "copy"}])
+    settings = {"recipe": "paper", "model.name": "transnet-ext", "train.max_steps": 5}
+    train_here(tmp_path / "run", corpus, settings)
+    run = update(
+        tmp_path / "run", new_run=tmp_path / "next", forget=["secret"], settings={"train.max_steps": 1}
+    )
+    for path, content in files(run).items():
+        content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else content
+        assert b"secret" not in content.replace(str(tmp_path).encode(), b""), path
+        assert b"zyzzyva" not in content, path
+    old, new = (
+        safetensors.torch.load_file(tmp_path / f"{name}/model/weights.safetensors")
+        for name in ("run", "next")
+    )
+    moved = (old["user_ids.table"] - new["user_ids.table"]).abs().amax(dim=1)
+    number = corpus.names("users").index("secret").as_py()
+    assert torch.nonzero(moved > 0.02).tolist() == [[number]]  # the others went on from their old weights
+    assert not new["user_ids.table"][number].any()
+    assert transnets.load(run).predict("secret", "restaurant-1").cold
+
+
+def test_the_command_updates_a_released_run_and_repeats_itself(tmp_path, ray_cluster, capsys):
+    shutil.copytree(Path(__file__).parents[1] / "released/format-1/default", tmp_path / "run")
+    pd.DataFrame({"user_id": ["new"], "item_id": ["i1"], "rating": [5]}).to_csv(tmp_path / "new.csv")
+    command = ["update", tmp_path / "run", "--reviews", tmp_path / "new.csv", "--run.dir", tmp_path / "next"]
+    for _ in range(2):
+        assert main(list(map(str, command))) == 0
+        report = json.loads((tmp_path / "next/report.json").read_text())
+        assert f"{report['test']['baselines']['parent']['mse']:.4f}" in capsys.readouterr().out
+    assert not transnets.load(tmp_path / "next").predict("new", "i1").cold

@@ -1,0 +1,190 @@
+"""Lists by the ranker: for users and visitors, like an item, and for a wish."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import transnets
+from tests.toy import KINDS, build_corpus, corpus_of, shop_reviews, train_here, write_reviews
+from transnets.cli import main
+from transnets.config import DataSettings
+from transnets.errors import UserError
+from transnets.evaluation.quality import evaluate
+from transnets.evaluation.report import describe
+
+ROWS = pd.DataFrame(shop_reviews())
+HAD = ROWS.groupby("user_id")["item_id"].agg(set)
+QUICK = {"ranker.name": "default", "train.max_steps": 5}
+
+
+@pytest.fixture(scope="module")
+def model(shop):
+    return transnets.load(shop)
+
+
+def ids(table):
+    return table["item_id"].to_pylist()
+
+
+def all_of(kind, table):
+    return len(table) > 0 and all(item.startswith(kind) for item in ids(table))
+
+
+def test_lists_are_personal_and_hold_nothing_that_the_user_has_had(model):
+    top = model.recommend(pd.Series([f"u{n}" for n in range(40)]), k=5)
+    assert list(top) == ["user_id", "rank", "item_id", "title", "prediction", "score", "cold"]
+    for user, rows in top.groupby("user_id"):
+        assert rows["item_id"].str.startswith(KINDS[int(user[1:]) % 4]).all()
+        assert HAD[user].isdisjoint(rows["item_id"])
+        assert rows["score"].is_monotonic_decreasing
+    np.testing.assert_allclose(top["prediction"], model.predict(top)["prediction"], atol=1e-5)
+    assert HAD["u1"] <= set(ids(model.recommend("u1", k=84, repeats=True)))
+    assert len(model.recommend("nobody")) == 10
+
+
+def test_by_rating_is_in_the_order_of_its_score_and_not_the_rankers(model):
+    top = model.recommend("u1", k=20, by="rating")
+    assert not all_of("cake", top)
+    assert top["prediction"][0].as_py() > ROWS["rating"].mean()
+
+
+@pytest.mark.parametrize("by", ["choice", "rating"])
+def test_candidates_exclusions_and_filters_narrow_a_list(model, by):
+    def top(**options):
+        return set(ids(model.recommend("u0", k=99, by=by, **options)))
+
+    had = min(HAD["u0"])
+    assert top(candidates=["cake1", "cake2", "unknown", had], exclude=["cake2"]) == {"cake1", "unknown"}
+    assert top(where={"tags": ["CAKE", "salad"], "price": {"min": 1, "max": 2.5}}) == {
+        "cake1",
+        "cake2",
+        "salad1",
+        "salad2",
+    }
+    assert top(where={"tags": "cak"}) == top(where={"tags": []}) == set()
+    with pytest.raises(UserError, match="no column 'brand', only item_id, title"):
+        top(where={"brand": "Acme"})
+
+
+def test_a_visitor_gets_a_list_from_the_items_just_seen(model):
+    top = model.recommend(history=["unknown", "pizza1", "pizza2"], k=5)
+    assert all_of("pizza", top)
+    assert {"pizza1", "pizza2"}.isdisjoint(ids(top))
+    table = pd.DataFrame({"item_id": ["pizza1", "pizza2"], "rating": [None, 5], "text": ["", "superb pizza"]})
+    assert model.recommend(history=table, k=5)["item_id"].str.startswith("pizza").all()
+    first = ids(model.recommend("u1"))[0]
+    assert first not in ids(model.recommend("u1", history=[first]))
+    assert first == ids(model.recommend("u1"))[0]
+
+
+def test_similar_items_and_wishes_find_their_kind(model):
+    alike = model.similar("salad3", k=5)
+    assert all_of("salad", alike)
+    assert "salad3" not in ids(alike)
+    assert all_of("curry", model.search("a good curry", k=5))
+    assert ids(model.search("curry", where={"price": {"max": 1}}, k=1)) == ["curry0"]
+    assert len(model.similar("unknown")) == len(model.search("zzz")) == 0
+
+
+def test_an_item_known_only_by_the_catalogue_is_recommended_even_if_it_comes_later(model):
+    assert "cake20" in ids(model.recommend("u1", k=20))
+    new = pd.DataFrame({"item_id": ["late"], "name": ["House cake late"], "tags": ["cake, food"]})
+    for grown in (model.with_catalogue(new), pickle.loads(pickle.dumps(model.with_catalogue(new)))):
+        top = grown.recommend("u1", k=20).to_pandas().set_index("item_id")
+        assert (top["title"]["late"], top["cold"]["late"]) == ("House cake late", True)
+    assert "late" not in ids(model.recommend("u1", k=99))
+
+
+def test_new_rows_make_a_new_user_and_a_new_item_at_once(model):
+    rows = [("new", "salad20", None, ""), ("new", "salad1", 5, "superb salad")]
+    rows += [(f"u{n}", "special", 5, f"superb salad , visit {n}") for n in (2, 6, 10)]
+    grown = model.with_reviews(pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "text"]))
+    top = ids(grown.recommend("new", k=22))
+    assert top[0].startswith(("salad", "special"))
+    assert "special" in top
+    assert {"salad20", "salad1"}.isdisjoint(top)
+    assert grown.predict("new", ["salad20", "cake20", "special"])["cold"].to_pylist() == [False, True, False]
+
+
+def test_a_recommendation_names_the_users_own_items_and_reviews(model):
+    top = model.recommend("u2", k=3, why=True)
+    own = ROWS[ROWS["user_id"] == "u2"].set_index("item_id")["text"]
+    reasons = model.reasons("u2", top["item_id"], k=7).to_pandas()
+    assert len(reasons) >= 3
+    assert reasons["text"].to_list() == own[reasons["because_item_id"]].to_list()
+    for row in top.to_pylist():
+        assert row["because"].startswith(
+            reasons[reasons["item_id"] == row["item_id"]]["because_title"].iloc[0]
+        )
+        assert row["review"] in set(ROWS[ROWS["item_id"] == row["item_id"]]["text"])
+    given = pd.DataFrame({"item_id": ["cake1"], "text": ["superb cake"]})
+    assert model.reasons(None, "cake2", history=given)["text"].to_pylist() == ["superb cake"]
+
+
+def test_the_train_view_does_not_know_held_out_rows(shop):
+    model = transnets.load(shop, view="train")
+    held_out = model.test_reviews().to_pylist()[0]
+    assert held_out["item_id"] in ids(model.recommend(held_out["user_id"], k=99))
+
+
+def test_the_report_and_evaluate_agree_and_beat_popularity(shop):
+    report = json.loads((shop / "report.json").read_text())
+    test = report["next_item"]["test"]
+    assert (test["rows"], test["liked"]["rows"] if test["liked"] else 0) == (300, 0)
+    assert test["recall@5"] < test["recall@10"]
+    assert test["baselines"]["popularity"]["paired"]["ndcg@10"]["interval"][0] > 0
+    assert evaluate(str(shop), None)["next_item"] == test
+    assert f"{test['ndcg@10']:.4f}" in describe(report)
+
+
+def test_the_commands_give_what_the_calls_give(shop, model, tmp_path):
+    asked = {
+        "recommend --history cake1 --history cake2 --where price<=9 --exclude cake3 --why": model.recommend(
+            history=["cake1", "cake2"], where={"price": {"max": 9}}, exclude="cake3", why=True
+        ),
+        "recommend --user u1 --by rating --repeats -k 3": model.recommend("u1", 3, by="rating", repeats=True),
+        "similar --item cake1 --where tags=pizza --where tags=cake": model.similar(
+            "cake1", where={"tags": ["cake", "pizza"]}
+        ),
+        "search --text salad --text pizza": model.search(["salad", "pizza"]),
+    }
+    for line, expected in asked.items():
+        command, *flags = line.split()
+        assert main([command, str(shop), *flags, "--output", str(tmp_path / "a.parquet"), "--overwrite"]) == 0
+        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "a.parquet"), expected.to_pandas())
+
+
+def test_purchases_alone_train_a_ranker_and_no_ratings(tmp_path):
+    corpus = corpus_of(tmp_path, ROWS[["user_id", "item_id"]].to_dict("records"))
+    report = train_here(tmp_path / "run", corpus, QUICK)
+    assert (report["test"], report["next_item"]["test"]["rows"]) == (None, corpus.manifest.splits["test"])
+    assert "no ratings" in describe(report)
+    model = transnets.load(tmp_path / "run").with_reviews(
+        pd.DataFrame({"user_id": ["a"], "item_id": ["cake1"]})
+    )
+    assert model.recommend("a", why=True).column_names[:4] == ["user_id", "rank", "item_id", "score"]
+    with pytest.raises(UserError, match="cannot predict ratings"):
+        model.predict("u1", "cake1")
+    with pytest.raises(UserError, match="needs rows with a rating and a text"):
+        train_here(tmp_path / "paper", corpus, {"recipe": "paper"})
+
+
+def test_ratings_with_no_text_and_a_validation_file_with_no_test_file(tmp_path):
+    rows = ROWS.drop(columns="text").dropna().to_dict("records")
+    source, validation = (
+        write_reviews(tmp_path / f"{n}.jsonl", part) for n, part in enumerate((rows[::2], rows[1::2]))
+    )
+    corpus = build_corpus(DataSettings(source=source, validation=validation), str(tmp_path / "corpus"))
+    report = train_here(tmp_path / "run", corpus, QUICK)
+    assert report["test"] is report["next_item"]["test"] is None
+    assert report["validation"]["mse"] < report["validation"]["baselines"]["mean"]["mse"]
+    assert "validation rows" in describe(report)
+    assert len(transnets.load(tmp_path / "run").recommend("u1", why=True)) == 10
+
+
+def test_a_run_with_no_ranker_says_so(trusting):
+    with pytest.raises(UserError, match="has no ranker"):
+        transnets.load(trusting).similar("restaurant-1")

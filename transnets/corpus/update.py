@@ -1,0 +1,146 @@
+"""A corpus from an older one and some new rows. Ids and words keep their numbers."""
+
+import hashlib
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transnets.corpus import catalogue
+from transnets.corpus.build import counted
+from transnets.corpus.hashing import hash_strings
+from transnets.corpus.reviews import NO_TIME, Split
+from transnets.corpus.selection import PAIR, Kind, Ratings, split_rows
+from transnets.corpus.shards import cut_parts, write_examples, write_texts
+from transnets.corpus.store import FORMAT, Corpus
+from transnets.corpus.tokens import encode
+from transnets.progress import Progress
+from transnets.stored import Writer
+
+TOKEN_BYTES = 5  # about, of text
+
+
+class Changes(NamedTuple):
+    reviews: pa.Table  # in REVIEW_SCHEMA, one row for each pair. Each replaces any old row of its pair.
+    dropped: Counter[str]  # of the new rows
+    pairs: pa.Table  # of those
+    catalogue: pa.Table | None  # the old and the new entries
+    forgotten: pa.Array  # users' ids
+
+
+def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str, Any]]) -> Corpus:
+    before, writer = old.reviews, Writer(url)
+    new = changes.reviews.filter(~_among(changes.reviews["user_id"], changes.forgotten))
+    entries = old.table("catalogue")
+    user_ids = _extended(old.names("users"), new["user_id"])
+    item_ids = _extended(
+        entries["item_id"].combine_chunks() if entries else old.names("items"), new["item_id"]
+    )
+    user, item = (
+        np.append(numbers, pc.index_in(new[name], ids).to_numpy()).astype(np.int32)
+        for numbers, name, ids in ((before.user, "user_id", user_ids), (before.item, "item_id", item_ids))
+    )
+    count, pairs, gone = (
+        len(before.user),
+        user.astype(np.int64) << 32 | item,
+        _among(user_ids, changes.forgotten),
+    )
+    kept = ~gone[user]
+    kept[:count] &= ~np.isin(pairs[:count], pairs[count:])
+
+    wording, fresh = new["text"].combine_chunks(), encode(new["text"], old.vocabulary)
+    rating, time = (
+        np.append(before.rating, new["rating"].to_numpy()),
+        new["time"].fill_null(NO_TIME).to_numpy(),
+    )
+    worded = np.append(before.worded, pc.not_equal(wording, "").to_numpy(False))
+    kind = np.where(np.isnan(rating), Kind.UNRATED, ~worded).astype(np.uint8)
+    rows = np.flatnonzero(kept)[kind[kept].argsort(kind="stable")]
+    texts = before.texts.followed_by(fresh).take(rows)
+    user, item, time = user[rows], item[rows], np.append(before.time, time)[rows]
+
+    settings = old.manifest.settings
+    split = np.append(before.split, np.full(len(new), Split.TRAIN, np.uint8))[rows]
+    if not old.manifest.own_splits:
+        split = split_rows(
+            user_ids.take(user), item_ids.take(item), user, time, settings["split"], settings["seed"]
+        )
+    # A forgotten user keeps a number, and so does a word that only they wrote. Neither keeps a name.
+    user_ids = _blanked(user_ids, gone)
+    unused = np.zeros(len(old.vocabulary), bool)
+    unused[before.texts.take(np.flatnonzero(gone[before.user])).tokens] = True
+    if unused.any():
+        unused[texts.tokens], unused[0] = False, False
+        unused[old.catalogue.tokens if old.catalogue else []] = False
+    vocabulary = _blanked(old.vocabulary, unused)
+
+    nowhere, sizes = np.zeros(len(rows), np.int64), TOKEN_BYTES * np.diff(texts.offsets)
+    ratings = Ratings(
+        user_ids, item_ids, user, item, rating[rows], time, split, kind[rows], nowhere, rows, sizes
+    )
+    parts = cut_parts(ratings, [])
+    with Progress("writing shards", len(rows), "rows") as progress:
+        for part in parts:
+            is_new = part.serial >= count
+            both = pa.concat_arrays(
+                [old.texts(part.serial[~is_new]), wording.take(part.serial[is_new] - count)]
+            )
+            write_texts(writer, part, both.take(is_new.argsort(kind="stable").argsort()))
+            write_examples(writer, part, texts.take(np.array(part.rows)))
+            progress.advance(len(part.rows))
+
+    arrays = {name: getattr(ratings, name) for name in ("user", "item", "rating", "time", "split")}
+    arrays |= {"offsets": texts.offsets, "tokens": texts.tokens, "vectors": old.vectors * ~unused[:, None]}
+    lost = pa.concat_tables(
+        [changes.pairs, *filter(None, [old.table("dropped")])], promote_options="permissive"
+    )
+    tables = {"users": pa.table({"id": user_ids}), "items": pa.table({"id": item_ids})}
+    tables |= {"vocabulary": pa.table({"word": vocabulary})}
+    tables["dropped"] = lost.select(PAIR).filter(~_among(lost["user_id"], changes.forgotten))
+    listed = None
+    if changes.catalogue:
+        tables["catalogue"] = catalogue.numbered(changes.catalogue, item_ids)
+        described = catalogue.encoded(list(catalogue.descriptions(tables["catalogue"])), vocabulary)
+        arrays |= {"catalogue_tokens": described.tokens, "catalogue_offsets": described.offsets}
+        reviewed = _among(item_ids.take(np.unique(item)), changes.catalogue["item_id"])
+        listed = {"rows": len(changes.catalogue), "reviewed": int(reviewed.sum())}
+    for name, values in arrays.items():
+        writer.array(f"arrays/{name}.npy", values)
+    for name, table in tables.items():
+        writer.table(f"{name}.parquet", table)
+
+    dropped = Counter(old.manifest.dropped) + changes.dropped
+    dropped += Counter(replaced=int(np.count_nonzero(~kept & ~gone[pairs >> 32])))
+    digest = hashlib.sha256(repr(sorted(writer.checksums.items())).encode()).hexdigest()
+    manifest = replace(
+        old.manifest,
+        format=FORMAT,
+        digest=digest,
+        source=source,
+        rows=len(rows) + dropped.total(),
+        dropped=dict(sorted(dropped.items())),
+        tokens=len(texts.tokens),
+        catalogue=listed,
+        **counted(ratings, parts),
+    )
+    writer.seal("manifest.json", asdict(manifest))
+    return Corpus(url)
+
+
+def _among(values: Any, others: Any) -> np.ndarray:
+    return pc.is_in(values, others.cast(values.type)).to_numpy(zero_copy_only=False)
+
+
+def _extended(ids: pa.Array, others: pa.ChunkedArray) -> pa.Array:
+    unknown = pc.unique(others.filter(~_among(others, ids))).cast(ids.type)
+    return pa.concat_arrays(
+        [ids, unknown.take(hash_strings(unknown).argsort())]
+    )  # the file's order tells nothing
+
+
+def _blanked(names: pa.Array, mask: np.ndarray) -> pa.Array:
+    """Each gets a stand-in that no id or word can be, as those never start with a space."""
+    return pc.replace_with_mask(names, mask, pa.array([f" {n}" for n in np.flatnonzero(mask)], names.type))

@@ -1,0 +1,98 @@
+"""The items that a model knows, with their titles and filters on the catalogue's columns."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transnets.errors import UserError
+from transnets.serving.ids import Ids
+
+Where = Mapping[str, Any]  # a column to a value, to a list of values, or to {"min": ..., "max": ...}
+
+FILTERS = 32  # whose masks are remembered
+SEPARATOR = r"\s*[,;|>]\s*"  # between the values of a cell that has several
+NUMBER = r"(?P<number>-?\d+(?:\.\d+)?)"
+BOUNDS = {"min": np.greater_equal, "max": np.less_equal}
+
+
+class Items:
+    def __init__(self, ids: Ids, catalogue: pa.Table | None) -> None:
+        """`catalogue` has a row for each of the first so many `ids`."""
+        self.ids, self.catalogue = ids, catalogue
+        self._mask = lru_cache(FILTERS)(self._filter)
+
+    def including(self, names: pa.ChunkedArray) -> "Items":
+        return Items(self.ids.including(names), self.catalogue)
+
+    def described(self, entries: pa.Table) -> "Items":
+        """With these rows of a catalogue, in place of any that their items had."""
+        ids = self.ids.including(entries["item_id"])
+        both = pa.concat_tables([entries, *filter(None, [self.catalogue])], promote_options="permissive")
+        rows = both.take(pc.index_in(ids.names, both["item_id"].cast(pa.large_string())))
+        return Items(ids, pa.table({name: rows[name].fill_null("") for name in rows.column_names}))
+
+    def columns(self, names: pa.Array, prefix: str = "") -> dict[str, Any]:
+        """`item_id`, and `title` if the catalogue has that."""
+        columns = {f"{prefix}item_id": names}
+        if self.catalogue is not None and "title" in self.catalogue.column_names:
+            numbers = self.ids.numbers(names)
+            rows = pa.array(numbers, mask=(numbers < 0) | (numbers >= len(self.catalogue)))
+            columns[f"{prefix}title"] = self.catalogue["title"].take(rows).fill_null("")
+        return columns
+
+    def passing(self, where: Where | None) -> np.ndarray | None:
+        """A mask of the items that pass every filter."""
+        if not isinstance(where, Mapping | None):
+            raise UserError(f"where must be a mapping, as in {{'brand': 'Acme'}}, not {where!r}")
+        return self._mask(json.dumps(where, sort_keys=True, default=list)) if where else None
+
+    def _filter(self, where: str) -> np.ndarray:
+        if self.catalogue is None:
+            raise UserError("where needs a catalogue: train with --data.catalogue, or give --catalogue")
+        mask = np.arange(len(self.ids)) < len(self.catalogue)
+        for name, wanted in json.loads(where).items():
+            if name not in self.catalogue.column_names:
+                known = ", ".join(self.catalogue.column_names)
+                raise UserError(f"where: the catalogue has no column {name!r}, only {known}")
+            mask[: len(self.catalogue)] &= _matches(self.catalogue[name], wanted)
+        return mask
+
+
+def _matches(column: pa.ChunkedArray, wanted: Any) -> np.ndarray:
+    if not isinstance(wanted, dict):
+        values = [
+            re.escape(str(value).strip()) for value in (wanted if isinstance(wanted, list) else [wanted])
+        ]
+        pattern = rf"(^\s*|{SEPARATOR})({'|'.join(values)})(\s*$|{SEPARATOR})"
+        return pc.match_substring_regex(column, pattern, ignore_case=True).to_numpy() & bool(values)
+    if not wanted or not all(name in BOUNDS and isinstance(value, Real) for name, value in wanted.items()):
+        raise UserError(f"where: a range has the numbers min and max, or one of them; not {wanted!r}")
+    plain = pc.replace_substring_regex(column, r",(\d{3})\b", r"\1")  # as in $1,299.00
+    plain = pc.replace_substring(plain, ",", ".")  # as in 12,50 €
+    numbers = pc.struct_field(pc.extract_regex(plain, NUMBER), "number")
+    numbers = numbers.cast(pa.float64()).to_numpy()
+    return np.logical_and.reduce([BOUNDS[name](numbers, value) for name, value in wanted.items()])
+
+
+def parse_filters(filters: Sequence[str]) -> Where:
+    """From the command line's `brand=Acme`, `price<=20` and `price>=5`. Values are alternatives."""
+    where: dict[str, Any] = {}
+    value: Any
+    for text in filters:
+        if found := re.fullmatch(r"([^=]+?)\s*([<>])=\s*(-?\d+\.?\d*)\s*", text):
+            name, value = found[1], {"max" if found[2] == "<" else "min": float(found[3])}
+        elif found := re.fullmatch(r"([^=]*[^=<>\s])\s*=(.*)", text):
+            name, value = found[1], [found[2]]
+        else:
+            raise UserError(f"--where takes brand=Acme, price<=20 or price>=5, not {text!r}")
+        if not isinstance(earlier := where.setdefault(name, value), type(value)):
+            raise UserError(f"--where gives {name} both a value and a range")
+        where[name] = earlier | value if isinstance(value, dict) else [*{*earlier, *value}]
+    return where

@@ -1,0 +1,139 @@
+"""The ranker's part in each stage of a run. Its words, checkpoints and curves lie in the run's `ranker/`."""
+
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from transnets.config import Settings
+from transnets.corpus.reviews import Split
+from transnets.corpus.store import Corpus
+from transnets.evaluation.ranking import ranking_figures
+from transnets.predictor.known import reviews_for
+from transnets.ranking.baselines import CLOSED_FORM, SASREC, Sequential, tuned
+from transnets.ranking.fitting import fit_ranker
+from transnets.ranking.lists import Lister
+from transnets.ranking.network import Design, Network
+from transnets.ranking.ranker import Ranker
+from transnets.ranking.timeline import Timeline
+from transnets.ranking.words import Words
+from transnets.runs.folder import FORMAT, RunFolder
+from transnets.stored import Damaged, Reader, Writer
+from transnets.training.checkpoints import Checkpoints
+from transnets.training.loop import Report
+from transnets.training.order import Stream
+from transnets.training.ranking import best_network, train_network
+
+DESIGNS = {"default": Design(), "sasrec": SASREC}  # the rankers that have a network to train
+UPDATE_RATE = 0.3  # of the learning rates, when going on from an older run's weights
+# The report ranks every test row, unless that is more than so many scores. An update's is quicker.
+REPORT_SCORES, UPDATE_ROWS, VALIDATION_ROWS = 5 * 10**9, 10_000, 5000
+
+
+class Finished(NamedTuple):
+    figures: dict[str, Any]  # the report's `next_item`
+    gains: np.ndarray  # each user's NDCG@10 on the test rows, for paired tests between runs
+    rankers: dict[str, Ranker]  # to be stored, by their views
+
+
+def folder_of(run: RunFolder) -> str:
+    return f"{run.url}/ranker"
+
+
+def trained(run: RunFolder) -> bool:
+    """The ranker plans its own steps, unless the settings give their number."""
+    train, state = run.settings().train, Checkpoints(folder_of(run)).latest()
+    epochs, steps = state.limits if state and state.finished and state.limits else (None, None)
+    return epochs == train.max_epochs and train.max_steps in (None, steps)
+
+
+def words_of(run: RunFolder, corpus: Corpus) -> Words:
+    """Fitted once, for all workers."""
+    url, parent = f"{run.url}/terms/words", _parent(run, corpus)
+    with suppress(Damaged):
+        return Words.load(Reader.of(url, "words.json", "the words", FORMAT), "arrays")
+    reviews = reviews_for(corpus, run.settings())
+    words = Words.fit(reviews, corpus.catalogue, len(corpus.vocabulary), parent.lexicon if parent else None)
+    words.save(writer := Writer(url), "arrays")
+    writer.seal("words.json", {"format": FORMAT})
+    return words
+
+
+def learn(
+    run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream, report: Report | None
+) -> None:
+    settings, parent = run.settings(), _parent(run, corpus)
+    design, timeline = _design(settings), Timeline(reviews_for(corpus, settings))
+    if parent:
+        rates = {name: UPDATE_RATE * getattr(design, name) for name in ("learning_rate", "id_learning_rate")}
+        design = replace(design, **rates)
+    words, folder = words_of(run, corpus), folder_of(run)
+    train_network(
+        timeline, words, design, settings.train, settings.seed, folder, device, stream, report, parent
+    )
+
+
+def finish(run: RunFolder, corpus: Corpus) -> Finished:
+    settings, parent, rankers = run.settings(), _parent(run, corpus), {}
+    name, timeline = settings.ranker.name, Timeline(reviews_for(corpus, settings))
+    lister: Lister
+    figures: dict[str, Any] = {"ranker": name}
+    if name in CLOSED_FORM:
+        figures["settings"] = (lister := tuned(name, timeline)).settings
+    else:
+        words, network = words_of(run, corpus), best_network(folder_of(run), _design(settings))
+        state = Checkpoints(folder_of(run)).latest()
+        assert state
+        figures |= {"steps": state.step, "best_step": state.best_step, "warnings": state.warnings}
+        figures["examples_per_second"] = state.timed_examples / (state.timed_seconds or 1)
+        if name == "sasrec":
+            lister = Sequential(timeline, words, network)
+        else:
+            fitted = None if parent else fit_ranker(timeline, words, network, settings.seed)
+            lister = fitted or _blended_as(parent, timeline, words, network)
+            rankers = {"train": lister, "all": _knowing_all(lister, corpus, network)}
+    others: dict[str, Lister] = {} if name == "popularity" else {"popularity": tuned("popularity", timeline)}
+    most = UPDATE_ROWS if parent else REPORT_SCORES // len(lister.known)
+    cutoffs = settings.ranker.cutoffs
+    figures["validation"], _ = ranking_figures(
+        lister, {}, timeline, Split.VALIDATION, cutoffs, min(most, VALIDATION_ROWS)
+    )
+    others |= {"parent": parent} if parent else {}
+    figures["test"], gains = ranking_figures(lister, others, timeline, Split.TEST, cutoffs, most)
+    return Finished(figures, gains, rankers)
+
+
+def _design(settings: Settings) -> Design:
+    given = {name: value for name, value in asdict(settings.ranker).items() if value is not None}
+    design = DESIGNS[given.pop("name")]
+    given.pop("cutoffs")
+    if "epochs" in given:
+        given["fewest_epochs"] = given["epochs"]
+    return replace(design, **given)
+
+
+def _parent(run: RunFolder, corpus: Corpus) -> Ranker | None:
+    """The ranker of the run that this one updates."""
+    if (parent := run.parent(corpus)) is None or run.settings().ranker.name != "default":
+        return None
+    files, _ = parent.model()
+    return Ranker.load(
+        files, "ranker/train", reviews_for(Corpus(f"{files.url}/corpus", files), run.settings())
+    )
+
+
+def _blended_as(other: Ranker | None, timeline: Timeline, words: Words, network: Network) -> Ranker:
+    assert other
+    return replace(Ranker.of(timeline, words, network), blend=other.blend, welcome=other.welcome)
+
+
+def _knowing_all(ranker: Ranker, corpus: Corpus, network: Network) -> Ranker:
+    """The same network and blends, with items' words, neighbours and counts from all three splits."""
+    reviews = ranker.timeline.reviews
+    reviews = replace(reviews, split=np.full_like(reviews.split, Split.TRAIN))
+    words = Words.fit(reviews, corpus.catalogue, len(corpus.vocabulary), ranker.lexicon)
+    return _blended_as(
+        ranker, Timeline(reviews, ranker.timeline.order, ranker.timeline.starts), words, network
+    )
