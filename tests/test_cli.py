@@ -1,7 +1,7 @@
 """What the command line does before Ray starts."""
 
-import os
 import importlib.metadata
+import os
 import sys
 from pathlib import Path
 
@@ -107,7 +107,12 @@ for arguments in (["--sed=1"], ["--data.source=absent"], [*sys.argv[1:], "--seed
 
 
 def test_neither_a_refusal_nor_a_finished_run_imports_ray(corpus, tmp_path):
-    settings = {"data.corpus": corpus.url, "run.dir": str(tmp_path), "train.max_steps": 1, "ranker.name": "none"}
+    settings = {
+        "data.corpus": corpus.url,
+        "run.dir": str(tmp_path),
+        "train.max_steps": 1,
+        "ranker.name": "none",
+    }
     train_here(tmp_path, corpus, settings)
     lines = run(sys.executable, "-c", IMPORTS, *flags(settings)).splitlines()
     statuses = [line.removeprefix("status ") for line in lines if line.startswith("status")]

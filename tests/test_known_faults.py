@@ -30,13 +30,13 @@ def test_a_duplicate_and_a_zero_in_an_amazon_file_are_counted_and_reach_no_split
 
 def test_preparation_holds_no_document_for_each_user(tmp_path):
     users = 20_000
-    rows = [review(f"u{n}", f"i{n % 10}", "fine") for n in range(users)]
+    rows = [review(f"u{n}", f"i{n % 10}", "fine") for n in range(2 * users)]
     built(tmp_path / "imports", rows[:50])
     peaks = []
-    for count in (100, users):
+    for count in (users, 2 * users):  # both fill a block of the reader
         tracemalloc.start()
         try:
-            built(tmp_path / "small" if count < users else tmp_path, rows[:count])
+            built(tmp_path / "small" if count == users else tmp_path, rows[:count])
             peaks.append(tracemalloc.get_traced_memory()[1])
         finally:
             tracemalloc.stop()

@@ -19,7 +19,11 @@ _seconds: dict[str, float] = {}
 def stage(name: str) -> Iterator[None]:
     """Time a stage of a job, for its report."""
     began = time.monotonic()
-    yield
+    try:
+        yield
+    except BaseException:
+        _seconds.clear()  # or they would count for the next job
+        raise
     _seconds[name] = _seconds.get(name, 0) + time.monotonic() - began
 
 

@@ -8,7 +8,7 @@ from transnets.config import Settings, flatten, override
 from transnets.corpus.reviews import Split
 from transnets.evaluation.metrics import paired
 from transnets.experiments.comparison import Scored, compared
-from transnets.experiments.lineup import DESIGNS, LEAKY, CompareSettings, lineup
+from transnets.experiments.lineup import DESIGNS, LEAKY, RANKERS, CompareSettings, lineup
 from transnets.experiments.tables import describe, latex, markdown, tables
 
 

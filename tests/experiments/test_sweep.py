@@ -13,7 +13,6 @@ from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
 from transnets.experiments.winner import points, winner
-from transnets.training.schedule import Metric
 
 
 def settings_in(folder, **changes):

@@ -80,7 +80,12 @@ def test_a_resumed_run_is_the_unbroken_run(corpus, tmp_path, monkeypatch, change
     resumed = train_here(tmp_path / "broken", corpus, changes)
 
     assert (unbroken.pop("resumed_from_step"), resumed.pop("resumed_from_step")) == (None, 37)
-    del unbroken["examples_per_second"], resumed["examples_per_second"], unbroken["seconds"], resumed["seconds"]
+    del (
+        unbroken["examples_per_second"],
+        resumed["examples_per_second"],
+        unbroken["seconds"],
+        resumed["seconds"],
+    )
     assert resumed == unbroken
     for part in ("weights", "optimiser"):
         last = (Checkpoints(str(tmp_path / run)).load(90, part) for run in ("unbroken", "broken"))

@@ -20,7 +20,7 @@ from transnets.jobs.session import launching, on_a_cluster, start_ray, submitted
 from transnets.lease import lease
 from transnets.models.registry import find_model
 from transnets.permissions import confine
-from transnets.progress import say, stage, stage_seconds
+from transnets.progress import say, stage
 from transnets.reading.sources import list_files
 from transnets.runs.folder import RunFolder, corpus_digest
 from transnets.runs.watch import Terminal, Tracker, tracking
@@ -35,7 +35,6 @@ def train(
 
     `frame` is a data frame or a Ray Dataset of reviews, in place of `data.source`.
     """
-    stage_seconds()  # those of an earlier job that failed
     settings = with_paths(resolve(settings))
     run = RunFolder(str(settings.run.dir))
     find_model(settings.model.name)

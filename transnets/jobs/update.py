@@ -21,7 +21,7 @@ from transnets.jobs.paths import with_paths
 from transnets.jobs.train import train
 from transnets.permissions import confine
 from transnets.predictor.known import Known
-from transnets.progress import say
+from transnets.progress import say, stage
 from transnets.reading.questions import read_questions
 from transnets.reading.settings import LaterSettings
 from transnets.reading.sources import list_files
@@ -86,7 +86,7 @@ def update(
         )
     paths = [file.url for file in list_files(os.fspath(reviews))] if _is_path(reviews) else []
     confine(target, [f"{files.url}/model.json", *paths])
-    with folder.claim(url):
+    with stage("preparing"), folder.claim(url):
         if not storage.exists(f"{url}/manifest.json"):
             folder.sweep(url, write_update(old, changes, url, source).manifest)
     return train(override(settings, {"data.corpus": url}))

@@ -54,7 +54,7 @@ class Lists:
         had = (
             [NOTHING] * len(user_ids)
             if repeats
-            else self._had(user_ids, history, limits.candidates is not None)
+            else self.had(user_ids, history, limits.candidates is not None)
         )
         return self._find(top, limits, had, with_unknown=True)
 
@@ -73,7 +73,7 @@ class Lists:
             )
         users = self._predictor.known.within("user", self._users.numbers(user_ids)).tolist()
         lists = []
-        for user, had in zip(users, self._had(user_ids, history, True), strict=True):
+        for user, had in zip(users, self.had(user_ids, history, True), strict=True):
             places = barred if repeats else np.append(barred, pool.numbers(had))
             lists.append(ranking.top(user, limits.k, places[places >= 0]))
         places, scores = map(np.concatenate, zip((np.zeros(0, int), np.zeros(0)), *lists, strict=True))
@@ -181,7 +181,7 @@ class Lists:
         order = (query := np.concatenate(query)).argsort(kind="stable")
         return Found(query[order], pa.concat_arrays(item_ids).take(order), np.concatenate(scores)[order])
 
-    def _had(self, user_ids: pa.Array, history: pa.Table | None, every: bool) -> list[pa.Array]:
+    def had(self, user_ids: pa.Array, history: pa.Table | None, every: bool) -> list[pa.Array]:
         """Each user's items. Unless `every` one is wanted, those in the ranker's timeline are left out."""
         had, known = self._dropped().lists(user_ids), self._predictor.known
         if every:
