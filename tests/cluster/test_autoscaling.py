@@ -18,18 +18,27 @@ pytestmark = pytest.mark.slow
 RAY = Path(sys.executable).with_name("ray")
 HEAD = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"  # the fake provider's own id for it
 STORE = 100 << 20
+# By its class, as Ray's wheel lacks the defaults file of the provider type "fake_multinode".
+PROVIDER = {
+    "type": "external",
+    "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+    "use_node_id_as_ip": True,
+    "disable_node_updaters": True,
+    "disable_launch_config_check": True,
+    "launch_multiple": True,
+}
 CONFIG = {
     "cluster_name": "fake",
     "max_workers": 2,
     "idle_timeout_minutes": 60,
-    "provider": {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True}
-    | {"disable_launch_config_check": True, "launch_multiple": True, "head_node_id": HEAD},
-    "head_node_type": "head",
+    "head_node_type": "ray.head.default",
     "available_node_types": {
-        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "spot": {"resources": {"CPU": 1, "object_store_memory": STORE}, "node_config": {}, "max_workers": 2},
     },
-    "auth": {},
+    "file_mounts": {},
+    "cluster_synced_files": [],
+    **{f"{kind}_commands": [] for kind in ("setup", "head_setup", "worker_setup", "worker_start_ray")},
 }
 SETTINGS = {
     "train.workers": 2,
@@ -42,10 +51,11 @@ SETTINGS = {
 
 def test_a_job_grows_a_cluster_from_zero_shrinks_after_a_loss_and_grows_again(corpus, bucket, tmp_path):
     """Ray's own helper for such a cluster would stop every other Ray on the machine."""
-    # As on a head that `ray up` has started. With this file there, Ray also asks no cloud where it runs.
-    (config := tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(CONFIG))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
+    # As on a head that `ray up` has started. With this file there, Ray also asks no cloud where it runs.
+    config = tmp_path / "ray_bootstrap_config.yaml"
+    config.write_text(json.dumps(CONFIG | {"provider": PROVIDER | {"gcs_address": f"127.0.0.1:{port}"}}))
     variables = {
         "HOME": str(tmp_path),
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -88,7 +98,7 @@ def test_a_job_grows_a_cluster_from_zero_shrinks_after_a_loss_and_grows_again(co
             }
             with Command(RAY, "drain-node", *flags(notice), "--reason-message=spot", **variables) as drain:
                 assert drain.wait() == 0
-            job.until(lambda: saved_step(run) % 100 == 1)  # the step after a report
+            job.until(lambda: "so a checkpoint was saved" in job.err)
             lost.kill()
             trains_on(1)
             assert "going on with up to 2 workers" in job.err

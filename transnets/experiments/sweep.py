@@ -76,6 +76,10 @@ class Sweep:
         self._unfinished = [trial for trial in self.trials if trial.status in ("running", "lost")]
 
     @property
+    def models(self) -> list[str]:
+        return (self.tune.space or {}).get("model.name", [self._settings.model.name])
+
+    @property
     def remaining(self) -> int:
         return len(self._unfinished) + max(0, self.tune.count - len(self.trials))
 

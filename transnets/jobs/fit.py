@@ -19,6 +19,7 @@ from transnets.config import Settings
 from transnets.corpus.store import Corpus
 from transnets.jobs.controller import Forward, RunFileSystem
 from transnets.jobs.placement import Placement, capacity, place, place_again
+from transnets.jobs.tasks import with_model
 from transnets.jobs.worker import NodeTorchConfig, work
 from transnets.lease import leased
 from transnets.runs.folder import RunFolder
@@ -53,13 +54,14 @@ def fit(
     """
     if stages.trained(run, only):
         return
+    task = with_model(settings.model.name, leased(work))
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     reports: Any = Queue(actor_options={"name": run.url, "num_cpus": 0, "label_selector": here})
     errors: list[Exception] = []
 
     def supervise() -> None:
         try:
-            _supervise(run, corpus, settings, reports, callbacks, alone, only)
+            _supervise(task, run, corpus, settings, reports, callbacks, alone, only)
         except Exception as error:
             errors.append(error)
         with suppress(RayActorError):
@@ -87,6 +89,7 @@ def stop(run: str) -> None:
 
 
 def _supervise(
+    task: Any,
     run: RunFolder,
     corpus: Corpus,
     settings: Settings,
@@ -108,7 +111,7 @@ def _supervise(
     while True:
         before = saved()
         try:
-            return _launch(job, placement, [Forward(reports), *callbacks])
+            return _launch(task, job, placement, [Forward(reports), *callbacks])
         except ray.train.TrainingFailedError as error:
             cause = error.controller_failure if isinstance(error, ray.train.ControllerError) else error
         if isinstance(cause, WorkerGroupStartupTimeoutError):
@@ -123,7 +126,7 @@ def _supervise(
             raise cause
 
 
-def _launch(job: dict[str, Any], placement: Placement, callbacks: list[Any]) -> None:
+def _launch(task: Any, job: dict[str, Any], placement: Placement, callbacks: list[Any]) -> None:
     filesystem, path = storage.locate(job["run"])
     # One worker needs no process group, and its controller then starts without importing torch.
     distributed = partial(ray.train.torch.TorchTrainer, torch_config=NodeTorchConfig())
@@ -144,7 +147,7 @@ def _launch(job: dict[str, Any], placement: Placement, callbacks: list[Any]) -> 
     _forget(job["run"])
     try:
         job = job | {"threads": placement.threads}
-        trainer(leased(work), train_loop_config=job, scaling_config=scaling, run_config=config).fit()
+        trainer(task, train_loop_config=job, scaling_config=scaling, run_config=config).fit()
     finally:
         _forget(job["run"])
 

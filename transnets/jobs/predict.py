@@ -11,7 +11,7 @@ from transnets import storage
 from transnets.errors import UserError
 from transnets.jobs.paths import persistent_path, require_shared
 from transnets.jobs.session import start_ray
-from transnets.jobs.tasks import on_ray
+from transnets.jobs.tasks import on_ray, with_model
 from transnets.permissions import confine
 from transnets.progress import Progress
 from transnets.reading.layouts import PAIR
@@ -56,9 +56,10 @@ def predict(query: BatchQuery, source: str) -> str:
     )  # earlier scores stay until all new ones are there
     if earlier:
         confine(staging, [f"{output}/{name}" for name in earlier])
+    score = with_model(query.allow_model, _score) if query.allow_model else _score
     try:
         with Progress("scoring", len(parts), "parts") as progress:
-            for counts in on_ray(partial(_score, model, job, query.reading, staging), list(enumerate(parts))):
+            for counts in on_ray(partial(score, model, job, query.reading, staging), list(enumerate(parts))):
                 rows, cold = rows + counts[0], cold + counts[1]
                 progress.advance(1)
     except BaseException:

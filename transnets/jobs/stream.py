@@ -69,4 +69,7 @@ def _fetch(examples: _Reads, tasks: int) -> list[pa.Table]:
     )
     dataset.context.target_max_block_size = None  # a block stays a whole number of batches
     dataset.context.execution_options.preserve_order = True
-    return list(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+    try:
+        return list(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error  # as the task raised it, so that a damaged shard makes one line

@@ -1,7 +1,11 @@
-"""Plain functions as Ray Data tasks."""
+"""Plain functions for other processes to run: as Ray Data tasks, and with a user's own model."""
 
+import inspect
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +13,7 @@ import pyarrow as pa
 from transnets.errors import UserError
 
 FEW_TASKS = 32
+INSTALLED = ("site-packages", "dist-packages")
 
 
 def on_ray(function: Callable[[Any], Iterator[Any]], items: Sequence[Any]) -> Iterator[Any]:
@@ -44,6 +49,47 @@ def map_blocks(function: Callable[[Any], Iterator[Any]], dataset: Any) -> Iterat
             if isinstance(result, Exception):
                 raise result
             yield result
+
+
+def with_model(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with the model `name` if that is a user's own class, whose file may be on this node only.
+
+    The modules that lie beside its package travel too, by value. Installed ones must be on every node.
+    """
+    from ray import cloudpickle
+
+    from transnets.models.registry import MODELS, RECEIVED, find_model
+
+    if name in MODELS:
+        return function
+    model, own = find_model(name), []
+    if name not in RECEIVED:
+        file = Path(inspect.getfile(model))
+        root = file.parents[model.__module__.count(".") + (file.stem == "__init__")]
+        for path, module in list(sys.modules.items()) if root.name not in INSTALLED else []:
+            stem = root.joinpath(*path.split("."))
+            mine = getattr(module, "__file__", None) in (f"{stem}.py", str(stem / "__init__.py"))
+            own += [module] * (mine and path.partition(".")[0] != "transnets")
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        content = cloudpickle.dumps(model)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UserError(
+            f"cannot send the model {name} to the workers: {error}; install its package"
+        ) from error
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        from transnets.models import registry
+
+        registry.RECEIVED[name] = pickle.loads(content)
+        return function(*arguments, **options)
+
+    return call
 
 
 def _pack(value: Any) -> pa.Table:

@@ -21,6 +21,7 @@ from transnets.experiments.sweep import Sweep, Trial
 from transnets.jobs.controller import RunFileSystem
 from transnets.jobs.fit import Stopped, fit, stop
 from transnets.jobs.session import configure_libraries, launching, variables
+from transnets.jobs.tasks import with_model
 from transnets.lease import leased
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
@@ -42,11 +43,14 @@ TUNE_VARIABLES = {
 def run_trials(sweep: Sweep, corpus: Corpus, slots: int, tracker: Tracker) -> None:
     search, (filesystem, path) = _Search(sweep, corpus, tracker), storage.locate(sweep.url)
     driver = {"memory": DRIVER_BYTES, f"node:{ray.util.get_node_ip_address()}": DRIVER_SHARE}
+    drive = leased(_drive)
+    for name in sweep.models:
+        drive = with_model(name, drive)
     storage.remove(f"{sweep.url}/.ray")
     with variables(TUNE_VARIABLES):
         ray.tune.Tuner(
             ray.tune.with_resources(
-                partial(leased(_drive), corpus=corpus.url), ray.tune.PlacementGroupFactory([driver])
+                partial(drive, corpus=corpus.url), ray.tune.PlacementGroupFactory([driver])
             ),
             tune_config=ray.tune.TuneConfig(
                 search_alg=search,

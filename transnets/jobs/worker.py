@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from functools import partial
 from typing import Any
 
@@ -36,7 +37,9 @@ def work(job: dict[str, Any]) -> None:
         checkpoint = folder and ray.train.Checkpoint(storage.locate(folder)[1], filesystem)
         ray.train.report(metrics, checkpoint, checkpoint_upload_mode=ray.train.CheckpointUploadMode.NO_UPLOAD)
         before, warned = warned, ray.train.get_preemption_info()
-        return warned not in (None, before)
+        if urgent := warned not in (None, before):
+            warnings.warn("a machine is about to be taken away, so a checkpoint was saved", stacklevel=1)
+        return urgent
 
     examples = partial(stream, readers=READERS[device.type])
     with explained():

@@ -27,12 +27,13 @@ MODELS: dict[str, type[Model]] = {
     "bias": Constant,
     "mean": Constant,
 }
+RECEIVED: dict[str, type[Model]] = {}  # in a worker: users' own classes, as the job's driver has sent them
 
 
 def find_model(name: str) -> type[Model]:
     """One of MODELS, or a user's own class by its import path, which may start in the working directory."""
-    if name in MODELS:
-        return MODELS[name]
+    if found := MODELS.get(name) or RECEIVED.get(name):
+        return found
     if "." not in name or name.startswith("__main__"):  # a worker has another __main__
         raise UserError(
             f"--model.name must be one of {', '.join(MODELS)}, or a class in a module that can be imported, "

@@ -48,7 +48,7 @@ class Learner(Protocol):
         """The metric, which must be the same on every worker."""
 
     def baselines(self) -> dict[str, float]:
-        """The metric for simpler predictors, to draw beside it. Only rank 0 asks."""
+        """The metric for simpler predictors, to draw beside it."""
 
     def state_dicts(self) -> StateDicts:
         """All that a step changes. The model's own tensors are under "weights"."""
