@@ -1,6 +1,7 @@
 """The manual: its commands and its Python run, its links lead somewhere, and it names every flag."""
 
 import gzip
+import json
 import os
 import re
 import shlex
@@ -10,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from fastapi.testclient import TestClient
 
 from tests.commands import CHECKOUT
 from tests.toy import corpus_of, few_reviews, train_here, write_reviews
@@ -18,9 +20,10 @@ from transnets.cli import COMMANDS, main
 from transnets.config import Settings, flatten
 from transnets.experiments.lineup import CompareSettings
 from transnets.experiments.space import TuneSettings
+from transnets.serving.http import create_app
 
 PAGES = {page: page.read_text() for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]}
-ON_RAY = {"prepare", "train", "compare", "tune", "score"}
+ON_RAY = {"prepare", "train", "compare", "tune", "score", "update"}
 REVIEWS = few_reviews(600)
 
 
@@ -50,7 +53,7 @@ def text_of(name):
 @pytest.fixture(scope="module")
 def first_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
-    train_here(folder / "run", corpus_of(folder, REVIEWS), {"train.max_steps": 5})
+    train_here(folder / "run", corpus_of(folder, REVIEWS), {"train.max_steps": 5, "ranker.name": "default"})
     return folder / "run"
 
 
@@ -75,13 +78,19 @@ def _files(tmp_path, monkeypatch):
     frame["user_id"].to_csv("users.csv", index=False)
     frame["item_id"].to_csv("items.csv", index=False)
     frame[:3].assign(user_id="newcomer").drop(columns="rating").to_csv("new.csv", index=False)
+    orders = frame.assign(date=pd.date_range("2024-01-01", periods=len(frame)))
+    parts = {"orders": orders[:-20], "today": orders[-20:], "leavers": orders[["user_id"]][-1:]}
+    parts |= {"train": orders[:-200], "validation": orders[-200:-100], "test": orders[-100:]}
+    parts["catalogue"] = frame[["item_id"]].drop_duplicates().assign(title="A place", cuisine="curry", price=18)
+    for name, part in parts.items():
+        part.to_csv(f"{name}.csv", index=False)
 
 
-@pytest.mark.parametrize("page", page_names(lambda command: command not in ON_RAY))
+@pytest.mark.parametrize("page", sorted({*page_names(lambda command: command not in ON_RAY)} - {"shop.md"}))
 def test_the_commands_that_use_a_model_run(page, first_run, capsys):
     shutil.copytree(first_run, "runs/first")
     for arguments in commands(text_of(page)):
-        if arguments[0] not in ON_RAY:
+        if arguments[0] not in (*ON_RAY, "serve"):
             assert (main(arguments), bool(capsys.readouterr().out)) == (0, True), arguments
 
 
@@ -93,7 +102,7 @@ def test_the_commands_that_start_ray_pass_the_checks_of_their_flags(page, monkey
     def job(*_):
         raise Reached
 
-    for name in ("prepare", "train", "compare", "tune", "predict"):
+    for name in ("prepare", "train", "compare", "tune", "predict", "update"):
         monkeypatch.setattr(f"transnets.jobs.{name}.{name}", job)
     storage.write_bytes("runs/sweep/best.yaml", b"seed: 0")
     for arguments in commands(text_of(page)):
@@ -105,7 +114,7 @@ def test_the_commands_that_start_ray_pass_the_checks_of_their_flags(page, monkey
 @pytest.mark.slow
 @pytest.mark.usefixtures("ray_cluster")
 @pytest.mark.parametrize(
-    "page", ["README.md", "data.md", "corpus.md", "predicting.md", "tuning.md", "comparing.md"]
+    "page", ["README.md", "data.md", "corpus.md", "predicting.md", "tuning.md", "comparing.md", "protocols.md"]
 )
 def test_the_commands_that_start_ray_run_in_short(page, bucket, first_run):
     short = {
@@ -129,6 +138,20 @@ def test_the_commands_that_start_ray_run_in_short(page, bucket, first_run):
             shutil.rmtree("corpus", ignore_errors=True)
             arguments = [argument.replace("s3://my-bucket", bucket) for argument in arguments]
             assert main([command, *arguments, *short.get(command, "").split()]) == 0, arguments
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_the_shop_goes_from_its_files_to_a_server_that_follows_its_update():
+    (body,) = re.findall(r"curl localhost:8000/recommend --json '(.*)'", text_of("shop.md"))
+    for command, *arguments in commands(text_of("shop.md")):
+        if command == "serve":
+            client = TestClient(app := create_app(arguments[0]))
+            before = client.post("/recommend", json=json.loads(body)).json()
+        else:
+            assert main([command, *arguments, *["--train.max_steps=3"] * (command in ON_RAY)]) == 0
+    app.state.live.refresh()
+    after = client.post("/recommend", json=json.loads(body)).json()
+    assert (len(before["items"]), len(after["items"]), before["model"] != after["model"]) == (3, 3, True)
 
 
 def test_the_python_that_uses_a_model_runs(first_run):
