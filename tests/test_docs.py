@@ -81,7 +81,9 @@ def _files(tmp_path, monkeypatch):
     orders = frame.assign(date=pd.date_range("2024-01-01", periods=len(frame)))
     parts = {"orders": orders[:-20], "today": orders[-20:], "leavers": orders[["user_id"]][-1:]}
     parts |= {"train": orders[:-200], "validation": orders[-200:-100], "test": orders[-100:]}
-    parts["catalogue"] = frame[["item_id"]].drop_duplicates().assign(title="A place", cuisine="curry", price=18)
+    parts["catalogue"] = (
+        frame[["item_id"]].drop_duplicates().assign(title="A place", cuisine="curry", price=18)
+    )
     for name, part in parts.items():
         part.to_csv(f"{name}.csv", index=False)
 
@@ -114,7 +116,8 @@ def test_the_commands_that_start_ray_pass_the_checks_of_their_flags(page, monkey
 @pytest.mark.slow
 @pytest.mark.usefixtures("ray_cluster")
 @pytest.mark.parametrize(
-    "page", ["README.md", "data.md", "corpus.md", "predicting.md", "tuning.md", "comparing.md", "protocols.md"]
+    "page",
+    ["README.md", "data.md", "corpus.md", "predicting.md", "tuning.md", "comparing.md", "protocols.md"],
 )
 def test_the_commands_that_start_ray_run_in_short(page, bucket, first_run):
     short = {

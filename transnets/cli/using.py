@@ -103,7 +103,9 @@ def evaluate(arguments: Sequence[str]) -> str:
         type=int,
         help="The most rows to judge by. By default, all for the ranker, and 2,000 for the rest.",
     )
-    parser.add_argument("-k", "--k", type=int, action="append", help="A length of list. Repeat it for more.")
+    parser.add_argument(
+        "-k", "--k", type=int, nargs="+", help="The lengths of list to measure, as in -k 5 20."
+    )
     parser.add_argument(
         "--split", choices=["test", "validation"], default="test", help="The reviews to judge by."
     )
