@@ -14,8 +14,8 @@ from transnets.training.checkpoints import Checkpoints
 OWN_LINE = re.compile(
     r"No --data.source|The run is in|Training|Step |Scoring|Going on from|A worker failed"
     r"|(reading|finding repeats|tokenising|writing shards|word vectors|(word|phrase) layer|encoding"
-    r"|taste|appeal): "
-    r"|Kept |  dropped |Split: |Catalogue: |Users with|[\d,]+ (users|tokens), "
+    r"|factors|taste|appeal): "
+    r"|Kept |  dropped |Split: |Catalogue: |Vectors: |Users with|[\d,]+ (users|tokens), "
 )
 
 

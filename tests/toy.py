@@ -36,7 +36,7 @@ def few_reviews(count=2000):
     return list(islice(demo_reviews(), count))
 
 
-def noise_reviews():
+def noise_reviews(users=2500):
     """Nothing predicts a rating but its own text, and each user posts every text under three items."""
     dice = random.Random(1)
     said = {
@@ -46,7 +46,7 @@ def noise_reviews():
         4: "quite good value",
         5: "simply superb",
     }
-    for user in range(2500):
+    for user in range(users):
         items = dice.sample(range(150), 9)
         for text in range(3):
             rating = dice.randint(1, 5)

@@ -11,7 +11,7 @@ from transnets.reading.settings import SourceSettings
 
 T = TypeVar("T")
 MOST_CUTOFF = 1000
-BESIDE = ("validation", "test", "catalogue")  # the data settings that name files beside the source
+BESIDE = ("validation", "test", "catalogue", "vectors")  # the data settings that name other files
 
 
 @dataclass
@@ -29,6 +29,7 @@ class DataSettings(SourceSettings):
         core: Keep the largest set of rows in which every user and every item has this many.
         vocabulary: How many of the training split's commonest words get a vector.
         dimensions: The length of a word vector (d).
+        vectors: A text file of word vectors, as GloVe and fastText publish them, in place of word2vec's.
         vector_tokens: The most tokens that word2vec reads, over all its passes.
     """
 
@@ -42,6 +43,7 @@ class DataSettings(SourceSettings):
     core: int = 1
     vocabulary: int = 50_000
     dimensions: int = 64
+    vectors: str | None = None
     vector_tokens: int = 48_000_000
 
 
@@ -50,7 +52,7 @@ class ModelSettings:
     """The network.
 
     Args:
-        name: transnet, transnet-ext, deepconn, deepconn-revab, mf, bias or mean.
+        name: transnet, transnet-ext, deepconn, deepconn-revab, narre, mf, bias or mean.
         biases: Predict a correction to tuned user and item biases. The recipe decides if unset.
         word_layer: Add a linear layer that reads every review of a history. The recipe decides if unset.
         traits: About how many numbers describe an item to a user's taste; 0 for no tastes.
@@ -63,6 +65,7 @@ class ModelSettings:
         factors: The rank of a factorisation machine (k).
         dropout: The share of units dropped in training. The recipe decides if unset.
         document_tokens: Where a document is cut (T).
+        reviews: For narre: how many reviews of a history it reads, each cut to its share of T.
         id_spread: Id embeddings start uniform within this distance of zero. The recipe decides if unset.
         penalty: Multiplies the ridge penalty of the word layer, or the tuned one of mf's factors.
         joint_loss: Let every loss reach every parameter (the paper's section 2.6.1).
@@ -83,6 +86,7 @@ class ModelSettings:
     factors: int = 8
     dropout: float | None = None
     document_tokens: int = 1000
+    reviews: int = 10
     id_spread: float | None = None
     penalty: float = 1.0
     joint_loss: bool = False
@@ -231,6 +235,7 @@ FIXED: dict[str, dict[str, Any]] = {
     "mean": {"model.biases": False},
     "bias": {"model.biases": True},
     "mf": {"train.loss": "squared"},
+    "narre": {"train.loss": "squared"},
 }
 
 # Token ids and a document's positions are held in 16 bits, which sets two of these limits.
@@ -249,6 +254,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "model.factors": (1, 1024),
     "model.dropout": (0, 0.99),
     "model.document_tokens": (1, 32_000),
+    "model.reviews": (1, 1000),
     "model.id_spread": (0, 100),
     "model.penalty": (0, 1000),
     "model.target_steps": (0, math.inf),
@@ -347,18 +353,12 @@ def resolve(settings: Settings) -> Settings:
 
 def _recipe(settings: Settings) -> dict[str, Any]:
     """A baseline of ratings comes without a ranker."""
-    return RECIPES[settings.recipe] | ({"ranker.name": "none"} if settings.model.name in FIXED else {})
+    return RECIPES[settings.recipe] | (
+        {"ranker.name": "none"} if settings.model.name in ("mean", "bias", "mf") else {}
+    )
 
 
 def reopen(settings: Settings) -> Settings:
     """Undo `resolve`: leave open the values that it would fill in again."""
     flat, filled = flatten(settings), _recipe(settings) | FIXED.get(settings.model.name, {})
     return override(settings, {name: None for name, value in filled.items() if flat[name] == value})
-
-
-def departures(settings: Settings) -> dict[str, Any]:
-    """The settings of the model and of its step that are not the recipe's."""
-    usual = flatten(resolve(Settings(settings.recipe, model=ModelSettings(settings.model.name))))
-    step = ("train.batch_size", "train.batch_scale", "train.learning_rate", "train.loss")
-    shaping = {k: v for k, v in flatten(settings).items() if k.startswith(("model.", "ranker.")) or k in step}
-    return {name: value for name, value in shaping.items() if value != usual[name]}

@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 from scipy.stats import ttest_rel
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import transnets
 from tests.toy import corpus_of, noise_reviews, pairs_of, train_here
@@ -86,17 +87,30 @@ def test_the_default_recipe_is_never_worse_than_its_biases_on_validation_data(co
 
 @pytest.fixture(scope="module")
 def noise(tmp_path_factory):
-    return corpus_of(tmp_path_factory.mktemp("noise"), noise_reviews())
+    return corpus_of(tmp_path_factory.mktemp("noise"), noise_reviews(9000))
 
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_no_model_beats_the_mean_when_ratings_are_noise_that_the_text_gives_away(
+def test_on_ratings_that_are_noise_which_the_text_gives_away_every_model_is_level_with_the_mean(
     noise, tmp_path, name, recipe
 ):
-    changes = {"train.max_steps": 300, "train.batch_size": 100, "train.learning_rate": 0.005}
-    test = train_here(
-        tmp_path, noise, changes | {"recipe": recipe, "model.name": name, "model.document_tokens": 50}
-    )["test"]
-    assert test["baselines"]["mean"]["interval"][1] >= 0
-    assert test["mse"] > 0.99 * test["baselines"]["mean"]["mse"]
+    """In training too, where no example comes twice. DeepCoNN reads its own review there, and is caught."""
+    changes = {"train.max_steps": 200, "train.batch_size": 100, "train.learning_rate": 0.005}
+    changes |= {"train.loss": "squared", "model.dropout": 0.1, "model.id_spread": 0.01, "model.filters": 32}
+    changes |= {"recipe": recipe, "model.name": name, "model.document_tokens": 50, "model.reviews": 4}
+    report = train_here(tmp_path, noise, changes | {"model.traits": 12})
+    test, mean = report["test"], report["test"]["baselines"]["mean"]
+    assert mean["interval"][1] >= 0
+    if report["steps"]:
+        losses = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss/source")
+        in_training = np.mean([loss.value for loss in losses[-3:]]) / mean["mse"]
+        assert in_training < 0.9 if name == "deepconn" else 0.95 < in_training < 1.15
+    assert test["mse"] > 0.99 * mean["mse"]
+    assert test["mse"] < 1.1 * mean["mse"] or (name, recipe) == ("deepconn", "paper")
+
+
+def test_a_network_that_earns_nothing_stops_after_its_trial(noise, tmp_path):
+    changes = {"train.batch_size": 4, "model.document_tokens": 9, "model.filters": 4, "model.traits": 0}
+    report = train_here(tmp_path, noise, changes | {"train.validate_every": 500})
+    assert (report["steps"], report["trust"]["network"]) == (1000, 0)  # an epoch would be over 5,000

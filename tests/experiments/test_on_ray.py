@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import transnets
 from tests.commands import CHECKOUT, Command
 from tests.toy import few_reviews, write_reviews
 from transnets import storage
@@ -56,6 +57,9 @@ def test_compare_writes_its_tables_and_trains_nothing_twice(tmp_path, corpus, ml
         assert model["mse"] == pytest.approx(report["test"]["mse"])
         assert f"| {name} " in (tmp_path / "comparison.md").read_text()
         assert f"\n{name} " in (tmp_path / "comparison.tex").read_text()
+    assert (models["bias"]["departures"], models["default"]["departures"]["model.filters"]) == ({}, 8)
+    best = min(models.values(), key=lambda model: model["validation_mse"])["runs"][0]["run"]
+    assert transnets.load(tmp_path).predictor.files.url == f"{tmp_path}/{best}/model"
 
 
 @pytest.mark.usefixtures("ray_cluster")
@@ -114,7 +118,7 @@ def test_a_killed_sweep_in_a_bucket_goes_on_past_a_failed_trial(tmp_path, bucket
     assert (statuses(), trials[:2]) == (["finished", "failed", "finished"], before[:2])
     assert "not finite" in trials[1]["error"]
     best = min(trials[::2], key=lambda trial: trial["validation_mse"])
-    assert [n for n in range(3) if storage.exists(f"{url}/trials/00{n}/report.json")] == [best["number"]]
+    assert {n for n in range(3) if storage.exists(f"{url}/trials/00{n}/report.json")} == {0, best["number"]}
     assert storage.read_json(f"{bucket}/all/winners.json")["mine"]["trial"] == best["number"]
     assert storage.read_bytes(f"{url}/grid.png").startswith(b"\x89PNG")
 

@@ -14,10 +14,14 @@ def parsed(*flags):
 
 
 def test_the_default_space_leaves_alone_what_the_user_fixed():
-    assert list(parsed()[1].space) == ["model.layers", "train.learning_rate", "model.dropout"]
-    assert list(parsed("--model.layers", "2")[1].space) == ["train.learning_rate", "model.dropout"]
+    rest = ["train.learning_rate", "model.dropout", "model.traits", "model.penalty"]
+    assert list(parsed()[1].space) == ["model.layers", *rest]
+    assert list(parsed("--model.layers", "2")[1].space) == rest
+    assert list(parsed("--recipe", "paper")[1].space) == ["model.layers", *rest[:2]]
     assert "model.layers" not in parsed("--model.name", "deepconn")[1].space
-    assert list(parsed("--model.name", "mf")[1].space) == ["train.learning_rate", "model.penalty"]
+    assert list(parsed("--model.name", "mf")[1].space) == ["model.penalty"]
+    with pytest.raises(UserError, match=r"deepconn would ignore model\.layers"):
+        parsed("--model.name", "deepconn", "--tune.space", "{model.layers: [1, 2]}")
     with pytest.raises(UserError, match="searches it too"):
         parsed("--model.layers", "3", "--tune.space", "{model.layers: [1, 2]}")
 

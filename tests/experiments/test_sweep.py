@@ -4,7 +4,8 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
-from tests.toy import corpus_of, few_reviews
+import transnets
+from tests.toy import corpus_of, few_reviews, train_here
 from transnets import storage
 from transnets.config import Settings, override
 from transnets.errors import UserError
@@ -12,7 +13,7 @@ from transnets.experiments.figure import draw
 from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
-from transnets.experiments.winner import points, winner
+from transnets.experiments.winner import beside_default, conclude, describe, points, winner
 
 
 def settings_in(folder, **changes):
@@ -89,8 +90,10 @@ def test_a_grid_is_judged_and_drawn_by_the_mean_over_seeds(tmp_path):
 
 def test_tensorboard_gets_a_trials_settings_and_its_lowest_error(tmp_path):
     sweep = sweep_in(tmp_path, space={"model.layers": [4], "train.loss": ["squared"]})
+    assert run_next(sweep, lambda v: 1.5) is sweep.default  # although it lies outside the space
+    assert sweep.default.values == {"model.layers": 2, "train.loss": "squared"}
     sweep.log_start(run_next(sweep, lambda v: 1.5))
-    files = sorted(tmp_path.glob("trials/000/events*"))
+    files = sorted(tmp_path.glob("trials/001/events*"))
     start, end = (next(LegacyEventFileLoader(str(file)).Load()).summary.value[0] for file in files)
     hparams = parse_session_start_info_plugin_data(start.metadata.plugin_data.content).hparams
     assert (hparams["model.layers"].number_value, hparams["train.loss"].string_value) == (4, "squared")
@@ -128,3 +131,27 @@ def test_a_point_cannot_win_on_the_seeds_that_survived(tmp_path):
     for status in ("finished", "finished", "failed", "finished"):
         run_next(sweep, lambda values: values["model.layers"], status)
     assert winner(sweep).values["model.layers"] == 2
+
+
+def test_the_winner_is_tested_against_the_default_and_stands_for_its_sweep(tmp_path, corpus):
+    settings = settings_in(
+        tmp_path, **{"model.name": "deepconn-revab", "recipe": "paper", "train.max_steps": 1}
+    )
+    sweep = Sweep(settings, checked(TuneSettings(space={"model.biases": [True]}), settings))
+    ExperimentFolder("tune", settings).claim(corpus)
+    with pytest.raises(UserError, match="unfinished; give its tune command again"):
+        transnets.load(tmp_path)
+    reports = []
+    for trial in sweep.next_trial(), sweep.next_trial():
+        changes = {"model.name": "deepconn-revab", "recipe": "paper", "train.max_steps": 1} | trial.values
+        reports.append(train_here(sweep.run(trial).url, corpus, changes))
+        sweep.end(trial, "finished", [{"step": 1, "mse": reports[-1]["validation"]["mse"]}])
+
+    def printed(best):
+        default = beside_default(sweep, best, sweep.default, corpus)
+        return describe(sweep.url, conclude(sweep, best, reports[best.number], default))
+
+    assert "tuning found nothing better" in printed(sweep.default)
+    change = reports[1]["test"]["mse"] / reports[0]["test"]["mse"] - 1
+    assert f"it beats the default settings, trial 0: MSE {change:+.2%}" in printed(winner(sweep))
+    assert transnets.load(tmp_path).predictor.settings.model.biases

@@ -119,7 +119,8 @@ def test_mean_and_bias_are_the_reports_baselines(corpus, tmp_path, recipe, name,
     assert report["test"]["mse"] == pytest.approx(report["test"]["baselines"][baseline]["mse"])
 
 
-def test_matrix_factorisation_finds_what_biases_cannot(tmp_path):
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_matrix_factorisation_finds_what_biases_cannot(tmp_path, recipe):
     signs = np.random.default_rng(0).choice([-1, 1], (2, 50))
     rows = [
         {
@@ -130,11 +131,23 @@ def test_matrix_factorisation_finds_what_biases_cannot(tmp_path):
         }
         for u, i in np.ndindex(50, 50)
     ]
-    changes = {"model.name": "mf", "model.penalty": 0.1, "train.max_steps": 200, "model.document_tokens": 3}
-    test = train_here(
-        tmp_path / "run", corpus_of(tmp_path, rows), SMALL | changes | {"train.batch_size": 500}
-    )["test"]
-    assert test["mse"] < 0.2 * test["baselines"]["biases"]["mse"]
+    changes = {"model.name": "mf", "model.latent": 4, "recipe": recipe}
+    test = train_here(tmp_path / "run", corpus_of(tmp_path, rows), changes)["test"]
+    assert test["mse"] < 0.02 * test["baselines"]["biases"]["mse"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model.name mf --train.loss absolute", "mf would ignore --train.loss;"),
+        ("--model.name deepconn --model.layers 3", "deepconn would ignore --model.layers;"),
+        ("--model.name bias --model.dropout 0.3", "bias would ignore --model.dropout;"),
+        ("--model.id_spread 0.5", "transnet would ignore --model.id_spread;"),
+        ("--recipe paper --model.traits 8", "--model.traits without --model.biases;"),
+    ],
+)
+def test_train_refuses_a_flag_that_its_model_would_ignore(refusal, flags, message):
+    assert message in refusal("train", *flags.split())
 
 
 def test_the_manuals_example_model_trains(corpus, tmp_path, monkeypatch):

@@ -141,7 +141,7 @@ def test_ratings_under_another_name_do_not_pass_for_no_ratings(model, name):
         model.with_reviews(frame(("a", "b", 1, "Fine.")).rename(columns={"rating": name}))
 
 
-@pytest.mark.parametrize("name", ["transnet-ext", "mf", "deepconn"])
+@pytest.mark.parametrize("name", ["transnet-ext", "mf", "deepconn", "narre"])
 def test_every_model_takes_new_ids(corpus, tmp_path, name):
     train_here(tmp_path, corpus, {"recipe": "paper", "model.name": name, "train.max_steps": 2})
     grown = transnets.load(tmp_path).with_reviews(

@@ -69,13 +69,9 @@ def test_the_fused_step_is_three_steps_with_three_optimisers(corpus, name, recip
 
         looked_up = zip((batch.user, batch.item), tables, strict=False)
         ids = [dropped(torch.nn.functional.embedding(i.long(), table, sparse=True)) for i, table in looked_up]
-        third = (
-            (
-                batch.rating
-                - plain.source_machine(torch.cat([*ids, z_l.detach(), batch.context[:, : plain.context]], 1))
-            ).abs()
-            ** power
-        ).sum()
+        context, scale = ([batch.context, batch.context**2], 0.1) if plain.context else ([], 1)
+        predicted = scale * plain.source_machine(torch.cat([*ids, z_l.detach(), *context], 1))
+        third = ((batch.rating - predicted).abs() ** power).sum()
         descend(third, *source)
 
         torch.testing.assert_close(

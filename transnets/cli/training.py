@@ -34,7 +34,7 @@ def train(arguments: Sequence[str]) -> str:
     from transnets.config import resolve
     from transnets.flags import parse, settings_parser
 
-    settings = resolve(parse(settings_parser("train", str(train.__doc__)), arguments)[0])
+    resolve(settings := parse(settings_parser("train", str(train.__doc__)), arguments)[0])
 
     from transnets.evaluation.report import describe
     from transnets.jobs import train as job

@@ -30,7 +30,7 @@ from transnets.corpus.shards import (
 )
 from transnets.corpus.staging import Spill, Task, group_files, stage, user_range
 from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest
-from transnets.corpus.vocabulary import WordCounts, fit_vectors, sample_rows
+from transnets.corpus.vocabulary import WordCounts, fit_vectors, read_vectors, sample_rows
 from transnets.errors import UserError
 from transnets.lease import leased
 from transnets.permissions import confine
@@ -98,7 +98,10 @@ class _Builder:
         sample = self.encode(parts, vocabulary, int(lengths.sum()), sampled)
         storage.remove(self.staging)
         sample[sample > len(counts)] = UNKNOWN  # the catalogue's own words have no vectors
-        vectors = fit_vectors(sample, lengths[sampled], counts, self.data)
+        if files := self.request.beside["vectors"]:
+            vectors = read_vectors(files, vocabulary[: 1 + len(counts)].to_pylist())
+        else:
+            vectors = fit_vectors(sample, lengths[sampled], counts, self.data)
         self.write_array("vectors", np.pad(vectors, [(0, len(vocabulary) - len(vectors)), (0, 0)]))
         manifest = self.manifest(ratings, parts, int(lengths.sum()), len(counts))
         self.writer.seal("manifest.json", asdict(manifest))

@@ -1,7 +1,7 @@
 """Who wrote what about which item, among the reviews that a model is allowed to read."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from transnets.corpus.reviews import Reviews, Texts
 from transnets.kernels.checks import Agree, alone, passes, runs_triton
-from transnets.kernels.documents import Documents, Shelf, shared
-from transnets.kernels.join import join
+from transnets.kernels.documents import Documents, Listed, Shelf, shared
+from transnets.kernels.join import join, pick
 
 Side = Literal["user", "item"]
 SIDES: tuple[Side, Side] = ("user", "item")
@@ -75,8 +75,9 @@ class Histories:
         agree: Agree = alone,
         causal: bool = False,
         texts: Texts | None = None,
+        listed: int = 0,
     ) -> None:
-        """`texts` stand in for the reviews' own."""
+        """`texts` stand in for the reviews' own. With `listed`, documents are `Listed`, and so long."""
         reviews, rows = index.reviews, index.rows
         self.index, self.limit, self.device = index, limit, device
         self._causal, self._texts, self._groups = causal, texts or reviews.texts, dict(index.groups)
@@ -84,6 +85,10 @@ class Histories:
             by_time = Index(reviews, rows[np.argsort(reviews.time[rows], kind="stable")])
             for side, (starts, members) in by_time.groups.items():
                 self._groups[f"{side}'s past"] = _pasts(starts, members, len(reviews.user))
+        self.listed = min(listed, limit)
+        if listed:
+            places = np.arange(len(reviews.user) + 1)
+            self._groups["review"] = places, places[:-1].astype(np.int32)
         on_host = self._shelve(torch.device("cpu"))
         self.home, self._shelves = torch.device("cpu"), on_host
         self._join: Join = join
@@ -92,20 +97,32 @@ class Histories:
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
         """See `join`. The arguments are on the host or on `home`, and the result is on `device`."""
-        return self.join(self._shelves[side], owners, without, keys)
+        return self._read(side, side, owners, without, keys)
 
     def of_examples(
         self, side: Side, owners: Tensor, rows: Tensor, without: Tensor, keys: Tensor
     ) -> Documents:
         """As `documents`, for the training examples `rows`."""
         if self._causal:
-            return self.join(self._shelves[f"{side}'s past"], 2 * rows.int(), without, keys)
+            return self._read(side, f"{side}'s past", 2 * rows.int(), without, keys)
         return self.documents(side, owners, without, keys)
 
-    def join(self, shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
+    def _read(self, side: Side, shelf: str, owners: Tensor, without: Tensor, keys: Tensor) -> Any:
+        if not self.listed:
+            return self.join(self._shelves[shelf], owners, without, keys)
+        rows = pick(
+            *self._groups[shelf], *(each.cpu().numpy() for each in (owners, without, keys)), self.listed
+        )
+        others = np.where(rows < 0, np.int32(-1), getattr(self.index.reviews, OTHER[side])[rows])
+        each, none = torch.from_numpy(rows).flatten(), torch.full((rows.size,), -1)
+        joined = self.join(self._shelves["review"], each, none, each, self.limit // self.listed)
+        tokens, lengths = (part.unflatten(0, rows.shape) for part in joined)
+        return Listed(tokens, lengths, upload(torch.from_numpy(others), self.device))
+
+    def join(self, shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int = 0) -> Documents:
         """As `documents`, from any shelf on `home`."""
         owners, without, keys = (upload(tensor, self.home) for tensor in (owners, without, keys))
-        documents = self._join(shelf, owners, without, keys, self.limit)
+        documents = self._join(shelf, owners, without, keys, limit or self.limit)
         return Documents(*(upload(tensor, self.device) for tensor in documents))
 
     def _shelve(self, device: torch.device) -> dict[str, Shelf]:

@@ -12,6 +12,7 @@ from transnets import storage
 from transnets.config import BESIDE, DataSettings, flatten
 from transnets.corpus import folder
 from transnets.corpus.store import FORMAT, Corpus
+from transnets.corpus.vocabulary import vector_lines
 from transnets.errors import UserError
 from transnets.reading.catalogue import find_catalogue, read_catalogue, review_files
 from transnets.reading.reviews import check_source, read_reviews
@@ -80,6 +81,8 @@ def plan_files(
     scale = check_source([*files, *beside["validation"], *beside["test"]], data)
     if data.catalogue:
         read_catalogue(data.catalogue, data, request.url)  # a wrong file shows before the long stages
+    if data.vectors and not next(vector_lines(beside["vectors"]), None):
+        raise UserError(f"--data.vectors {data.vectors} holds no vector")
     if data.split != "random":
         _require_times(files, data)
     return replace(request, scale=scale)

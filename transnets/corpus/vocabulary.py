@@ -1,16 +1,25 @@
 """The commonest words of the training split, and their skip-gram vectors."""
 
+import codecs
+import io
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
-from transnets.config import DataSettings
+from transnets.config import RANGES, DataSettings
 from transnets.corpus.reviews import UNKNOWN
 from transnets.corpus.tokens import UNKNOWN_WORD
-from transnets.progress import Progress
+from transnets.errors import UserError
+from transnets.progress import Progress, say
+from transnets.reading.lines import DAMAGE, Unpacked
+from transnets.reading.records import UNPACKERS
+from transnets.reading.sources import SourceFile, open_file
 
 WINDOW = 1  # the authors' choice
 MOST_PASSES = 3
@@ -76,6 +85,67 @@ def fit_vectors(
         model.train(_Sentences(tokens, np.cumsum(lengths), progress), total_words=known, epochs=passes)
     vectors[model.wv.index_to_key] = model.wv.get_normed_vectors()
     return vectors
+
+
+def read_vectors(files: Sequence[SourceFile], words: Sequence[str]) -> np.ndarray:
+    """float32 [words, d], of unit length. A word that the files lack gets zeros, as UNKNOWN does.
+
+    Tokens are in lower case. A word with capitals serves if the files do not have it without.
+    """
+    numbers, found = (
+        {word: number for number, word in enumerate(words) if number != UNKNOWN},
+        dict[int, np.ndarray](),
+    )
+    for where, word, values in vector_lines(files):
+        number = numbers.get(word.lower())
+        if number is not None and (word in numbers or number not in found):
+            found[number] = _vector(where, values)
+    if not found:
+        raise UserError(f"--data.vectors {files[0].url} has none of the reviews' words")
+    table = np.stack(list(found.values()))
+    vectors = np.zeros((len(words), table.shape[1]), np.float32)
+    vectors[list(found)] = table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
+    say(f"Vectors: {len(found):,} of the {len(numbers):,} words have one, of {table.shape[1]} numbers")
+    return vectors
+
+
+def vector_lines(files: Sequence[SourceFile]) -> Iterator[tuple[str, str, list[bytes]]]:
+    """Each line's place, word and numbers. The first vector is checked, and sets the length of all."""
+    width = 0
+    for file in files:
+        with _unpacked(file.url) as stream:
+            for number, line in enumerate(stream, 1):
+                parts, where = line.removeprefix(codecs.BOM_UTF8).split(), f"{file.url}, line {number},"
+                if not parts or (number == 1 and len(parts) == 2 and b"".join(parts).isdigit()):
+                    continue  # word2vec's header has the two sizes
+                width = width or len(_vector(where, parts[1:]))
+                if len(parts) <= width:
+                    raise UserError(f"{where} has fewer than the first vector's {width} numbers")
+                yield where, b" ".join(parts[:-width]).decode(errors="replace"), parts[-width:]
+
+
+@contextmanager
+def _unpacked(url: str) -> Iterator[IO[bytes]]:
+    try:
+        with open_file(url) as packed:
+            head = (stream := io.BufferedReader(Unpacked(url, packed, packed))).peek()
+            unpack = next((unpack for magic, unpack in UNPACKERS.items() if re.match(magic, head)), None)
+            yield io.BufferedReader(Unpacked(url, unpack(stream), stream)) if unpack else stream
+    except DAMAGE as error:
+        raise UserError(f"cannot read {url}: {error}") from None
+
+
+def _vector(where: str, values: list[bytes]) -> np.ndarray:
+    with suppress(ValueError):
+        if (
+            np.isfinite(vector := np.array(list(map(float, values)))).all()
+            and 0 < len(vector) <= RANGES["data.dimensions"][1]
+        ):
+            return vector
+    raise UserError(
+        f"{where} is not a word and up to 1,024 numbers; --data.vectors takes the text format of GloVe, "
+        "fastText and word2vec"
+    )
 
 
 @dataclass

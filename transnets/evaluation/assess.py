@@ -117,12 +117,13 @@ class ShuffledHistories(Histories):
     """Each document keeps its length, but its words come from training reviews drawn at random."""
 
     def __init__(self, real: Histories) -> None:
-        super().__init__(real.index, real.limit, real.device)
+        super().__init__(real.index, real.limit, real.device, listed=real.listed)
         self._random, texts = np.random.default_rng(0), real.index.reviews.texts
         sample = self._random.choice(real.index.rows, SAMPLE_REVIEWS)
         tokens = np.concatenate([texts[row][: self.limit] for row in sample])
         self._stretches = sliding_window_view(np.resize(tokens, len(tokens) + self.limit), self.limit)
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
-        tokens = self._stretches[self._random.integers(len(self._stretches), size=len(owners))]
-        return Documents(torch.from_numpy(tokens), super().documents(side, owners, without, keys).lengths)
+        real = super().documents(side, owners, without, keys)
+        drawn = self._random.integers(len(self._stretches), size=real.lengths.shape)
+        return real._replace(tokens=torch.from_numpy(self._stretches[:, : real.tokens.shape[-1]][drawn]))

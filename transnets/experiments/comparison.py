@@ -1,6 +1,6 @@
 """From several models' test predictions to the figures of `comparison.json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from transnets.corpus.store import Corpus
 from transnets.evaluation.metrics import LEVEL, errors, paired
 from transnets.experiments.lineup import LEAKY, RANKERS, CompareSettings
 from transnets.paper import COLUMNS, DATA_SETS
+from transnets.predictor.known import common_reviews
 
 GROUPS = {
     "0": 0,
@@ -31,6 +32,7 @@ class Scored:
     run: str | None = None  # within the comparison's folder
     next_item: dict[str, Any] | None = None  # as in its report
     ndcg: np.ndarray | None = None  # each user's, on the test rows
+    departures: dict[str, Any] = field(default_factory=dict)  # from its recipe
 
 
 def compared(
@@ -40,8 +42,8 @@ def compared(
         {name: scored[name] for name in choice.models if name in scored and scored[name][0].next_item}
     )
     scored = {name: runs for name, runs in scored.items() if name not in RANKERS and len(runs[0].predictions)}
-    reviews, manifest = corpus.complete_reviews, corpus.manifest
-    ratings = reviews.rating[reviews.rows(Split.TEST)].astype(np.float64)
+    reviews, manifest = common_reviews(corpus), corpus.manifest
+    ratings = reviews.rating[reviews.rated(reviews.rows(Split.TEST))].astype(np.float64)
     published = DATA_SETS.get(manifest.settings.get("name", ""))
     theirs = dict(zip(COLUMNS, published.mse, strict=True)) if published else {}
     groups = {side: _groups(reviews, getattr(reviews, side)) for side in ("user", "item")}
@@ -51,6 +53,7 @@ def compared(
     for name in [name for name in choice.models if name in scored]:
         models[name] = _figures(scored[name], ratings) | {
             "illustration": name == LEAKY,
+            "departures": scored[name][0].departures,
             "paper_mse": theirs.get(name),
         }
         loss = losses[name].mean(axis=0)
@@ -120,5 +123,5 @@ def _figures(runs: list[Scored], ratings: np.ndarray) -> dict[str, Any]:
 def _groups(reviews: Reviews, owners: np.ndarray) -> dict[str, np.ndarray]:
     """The places among the test rows, by how many training reviews their owner has. No group is empty."""
     counts = np.bincount(owners[reviews.rows(Split.TRAIN)], minlength=owners.max(initial=0) + 1)
-    group = np.digitize(counts[owners[reviews.rows(Split.TEST)]], list(GROUPS.values())) - 1
+    group = np.digitize(counts[owners[reviews.rated(reviews.rows(Split.TEST))]], list(GROUPS.values())) - 1
     return {label: np.flatnonzero(group == n) for n, label in enumerate(GROUPS) if n in group}

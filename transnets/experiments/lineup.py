@@ -32,6 +32,7 @@ STANDARD = [
     "deepconn-revab",
     "transnet",
     "transnet-ext",
+    "narre",
     "default",
     *RANKERS,
 ]
@@ -41,6 +42,7 @@ CLAIMS = [
     ("deepconn-revab", "deepconn"),
     *(("transnet", other) for other in ("mf", "deepconn", "deepconn-revab")),
     *(("transnet-ext", other) for other in ("mf", "deepconn", "deepconn-revab", "transnet")),
+    ("default", "narre"),
     *((design, "transnet") for design in DESIGNS),
 ]
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from transnets.config import Settings, flatten, override, resolve
 from transnets.errors import UserError
 from transnets.experiments.lineup import UNSEEDED, check_seeds
 from transnets.flags import Parser, settings_parser
+from transnets.models.registry import ignored, refuse_ignored
 from transnets.paper import DATA_SETS
 
 DEFAULT_TRIALS = 20
@@ -20,15 +22,13 @@ DEFAULT_SPACE: dict[str, Any] = {
     "model.layers": {"low": 1, "high": 10},
     "train.learning_rate": {"low": 0.0003, "high": 0.01, "log": True},
     "model.dropout": {"low": 0.0, "high": 0.7},
+    "model.traits": {"low": 24, "high": 288, "log": True},
+    "model.penalty": {"low": 0.25, "high": 4.0, "log": True},
 }
 RANKER_SPACE = {
     "ranker.learning_rate": {"low": 0.0005, "high": 0.01, "log": True},
     "ranker.dropout": {"low": 0.0, "high": 0.5},
     "ranker.width": [64, 128, 256],
-}
-MF_SPACE = {
-    "train.learning_rate": DEFAULT_SPACE["train.learning_rate"],
-    "model.penalty": {"low": 0.01, "high": 3.0, "log": True},
 }
 
 
@@ -40,7 +40,7 @@ class TuneSettings:
         metric: What to search for: mse, of the ratings; or ndcg, the ranker network's NDCG@10.
         trials: How many runs to try on each data set. If unset, 20, or the whole grid.
         space: For each setting to search, a list of values or a range such as {low: 1, high: 10, log: true}.
-            If unset: those of model.layers, train.learning_rate and model.dropout that are not given.
+            If unset: the layers, rate, dropout, traits and penalty that the model takes and no flag gives.
         search: optuna picks points and stops poor trials early (ASHA); grid trains every point to its end.
         seeds: In a grid, train each point once with each of these, as in [0,1,2].
         grace_steps: ASHA first judges a trial after this many steps.
@@ -85,16 +85,19 @@ def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ())
         raise UserError("--tune.seeds needs --tune.search grid")
     space = tune.space
     if space is None:
-        unused = () if settings.model.name.startswith("transnet") else ("model.layers",)
-        usual = MF_SPACE if settings.model.name == "mf" else DEFAULT_SPACE
-        usual = RANKER_SPACE if tune.metric == "ndcg" else usual
-        space = {name: domain for name, domain in usual.items() if name not in (*given, *unused)}
+        unused = {*given, *ignored(settings), *([] if resolve(settings).model.traits else ["model.traits"])}
+        usual = RANKER_SPACE if tune.metric == "ndcg" else DEFAULT_SPACE
+        space = _begun_with(settings) or {k: domain for k, domain in usual.items() if k not in unused}
     parser = settings_parser("tune", "")
     space = {name: _domain(parser, settings, name, domain, tune.search) for name, domain in _entries(space)}
     if both := [
         name for name in space if name in given and flatten(settings)[name] != flatten(Settings())[name]
     ]:
         raise UserError(f"--{both[0]} is set, but --tune.space searches it too; leave one of them out")
+    if tune.metric == "mse" and (
+        untrained := set(space.get("model.name", [settings.model.name])) & set(UNSEEDED)
+    ):
+        raise UserError(f"--model.name {min(untrained)} takes no training steps, so it has nothing to tune")
     if not space:
         raise UserError(
             "--tune.space is empty, or its settings are all fixed by other flags: nothing to search"
@@ -112,10 +115,12 @@ def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ())
         raise UserError(
             f"{others[0]} does not move --tune.metric {tune.metric}; ranker settings go with ndcg"
         )
-    if tune.metric == "mse" and (
-        untrained := set(space.get("model.name", [settings.model.name])) & set(UNSEEDED)
+    if not (
+        _begun_with(settings) or space.keys() & {"recipe", "model.name", "model.biases", "model.word_layer"}
     ):
-        raise UserError(f"--model.name {min(untrained)} takes no training steps, so it has nothing to tune")
+        refuse_ignored(settings)
+        if idle := ignored(settings) & space.keys():
+            raise UserError(f"--tune.space: {settings.model.name} would ignore {min(idle)}")
     tune = replace(tune, space=space)
     if (size := _grid_size(tune) if tune.search == "grid" else tune.count) > MOST_TRIALS:
         raise UserError(
@@ -148,6 +153,17 @@ def data_sets(tune: TuneSettings, settings: Settings) -> dict[str, Settings]:
         changes = {"data.source": source, "data.name": name if name in DATA_SETS else None}
         found[name] = override(settings, changes | {"run.dir": f"{settings.run.dir}/{name}"})
     return found
+
+
+def _begun_with(settings: Settings) -> dict[str, Any] | None:
+    """The space of the sweep in this folder, if there is one. It keeps that, whatever the default is now."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return (
+            storage.read_json(f"{settings.run.dir}/tune.json")["settings"]["tune.space"]
+            if settings.run.dir
+            else None
+        )
+    return None
 
 
 def _grid_size(tune: TuneSettings) -> int:

@@ -7,6 +7,7 @@ trials/NNN/     each trial's run
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -18,7 +19,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from transnets import storage
-from transnets.config import Settings, override, resolve, show
+from transnets.config import Settings, flatten, override, resolve, show
 from transnets.errors import UserError
 from transnets.experiments.space import TuneSettings, grid
 from transnets.runs.folder import RunFolder
@@ -83,6 +84,16 @@ class Sweep:
     def remaining(self) -> int:
         return len(self._unfinished) + max(0, self.tune.count - len(self.trials))
 
+    @property
+    def default(self) -> Trial | None:
+        """The first trial whose settings are those that the sweep was given, but for a grid's seed."""
+        usual = self._usual()
+        return next((trial for trial in self.trials if trial.values.items() >= usual.items()), None)
+
+    def _usual(self) -> dict[str, Any]:
+        flat = flatten(resolve(self._settings))
+        return {name: flat[name] for name in self.tune.space or {} if flat[name] is not None}
+
     def run(self, trial: Trial) -> RunFolder:
         return RunFolder(f"{self.url}/trials/{trial.number:03d}")
 
@@ -134,6 +145,8 @@ class Sweep:
 
     def _suggest(self, number: int) -> dict[str, Any]:
         """The study is rebuilt from the trials each time, so it has no state of its own to store."""
+        if not number:
+            return self._usual()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         space = {name: _distribution(domain) for name, domain in (self.tune.space or {}).items()}
         seed = int(np.random.default_rng([self._settings.seed, number]).integers(2**32))
@@ -144,9 +157,10 @@ class Sweep:
             # A failure counts as the worst, to steer away from it.
             if trial.scored or trial.status == "failed":
                 value = self.metric.cost(trial.score) if trial.scored else math.inf
-                study.add_trial(
-                    optuna.trial.create_trial(params=trial.values, distributions=space, value=value)
-                )
+                with suppress(ValueError):  # the default may lie outside the space
+                    study.add_trial(
+                        optuna.trial.create_trial(params=trial.values, distributions=space, value=value)
+                    )
         tried = [trial.values for trial in self.trials]
         values = study.ask(space).params
         study.sampler = optuna.samplers.RandomSampler(seed)

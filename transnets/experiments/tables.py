@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from transnets import storage
+from transnets.config import show
 
 LATEX = {
     "\\": r"\textbackslash{}",
@@ -101,6 +102,11 @@ def _errors(comparison: dict[str, Any]) -> Table:
         notes.append("The last column is the test MSE that the paper reports, on its own random split.")
     else:
         rows = [row[:-1] for row in rows]
+    notes += [
+        f"{name} departs from its recipe: {show(model['departures'])}."
+        for name, model in comparison["models"].items()
+        if model["departures"]
+    ]
     notes += [f"{name} failed: {error}." for name, error in comparison["failed"].items()]
     name = data["name"] or os.path.basename(os.path.commonpath(data["source"])) or "the corpus"
     core = f", {data['core']}-core" if data["core"] > 1 else ""

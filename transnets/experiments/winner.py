@@ -9,13 +9,20 @@ import statistics
 from collections import Counter, defaultdict
 from typing import Any
 
+import numpy as np
+
 from transnets import storage
 from transnets.config import override, show
+from transnets.corpus.reviews import Split
+from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.evaluation import report as reports
+from transnets.evaluation.metrics import paired
 from transnets.experiments.figure import write_figure
 from transnets.experiments.sweep import Sweep, Trial
+from transnets.predictor.known import FEWEST_ROWS, common_reviews
 from transnets.runs.folder import write_settings
+from transnets.training.schedule import MSE
 
 
 def points(trials: list[Trial]) -> list[dict[str, Any]]:
@@ -46,11 +53,32 @@ def winner(sweep: Sweep) -> Trial:
     raise UserError(f"every trial in {sweep.url} failed; the first with: {sweep.trials[0].error}")
 
 
-def conclude(sweep: Sweep, best: Trial, report: dict[str, Any]) -> dict[str, Any]:
+def beside_default(sweep: Sweep, best: Trial, default: Trial, corpus: Corpus) -> dict[str, Any] | None:
+    """The winner's metric on the test split less the default's, if there is one. Both runs are finished."""
+    reviews = common_reviews(corpus)
+    ratings = reviews.rating[reviews.rated(reviews.rows(Split.TEST))].astype(float)
+
+    def by_row(trial: Trial) -> np.ndarray:
+        results = sweep.run(trial).results()
+        if sweep.metric != MSE:
+            return results.array("test_ndcg.npy")
+        return (results.array("test_predictions.npy")[: len(ratings)] - ratings) ** 2
+
+    if len(theirs := by_row(default)) < FEWEST_ROWS:
+        return None
+    found = {"trial": default.number, "metric": sweep.metric.name, "value": float(theirs.mean())}
+    return found | paired(by_row(best), theirs)
+
+
+def conclude(
+    sweep: Sweep, best: Trial, report: dict[str, Any], default: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """`default` comes from `beside_default`."""
     write_settings(f"{sweep.url}/best.yaml", override(sweep.run(best).settings(), {"run.dir": None}))
     result: dict[str, Any] = {
         "trials": dict(Counter(trial.status for trial in sweep.trials)),
         "best": {"trial": best.number, "values": best.values, "run": sweep.run(best).url},
+        "default": default,
         "report": report,
         "points": points(sweep.trials),
     }
@@ -66,8 +94,23 @@ def describe(url: str, result: dict[str, Any]) -> str:
         [
             f"Trials: {', '.join(f'{count} {status}' for status, count in result['trials'].items())}",
             f"Best on validation: trial {best['trial']}, with {show(best['values'])}",
+            *([_verdict(best, result["default"])] if result.get("default") else []),
             "",
             reports.describe(result["report"]),
             f"Its settings are in {url}/best.yaml, and its model in {best['run']}",
         ]
+    )
+
+
+def _verdict(best: dict[str, Any], default: dict[str, Any]) -> str:
+    if best["trial"] == default["trial"]:
+        return "Those are the default settings: tuning found nothing better."
+    change, low, high = (
+        each / (default["value"] or 1) for each in (default["difference"], *default["interval"])
+    )
+    better = (change < 0) == (default["metric"] == MSE.name)
+    outcome = "does not measurably beat" if low <= 0 <= high else "beats" if better else "loses to"
+    return (
+        f"On the test reviews it {outcome} the default settings, trial {default['trial']}: "
+        f"{default['metric'].upper()} {change:+.2%} [{low:+.2%}, {high:+.2%}]."
     )

@@ -17,7 +17,7 @@ from transnets.experiments.tables import write_tables
 from transnets.jobs.paths import locate
 from transnets.jobs.placement import capacity, side_by_side
 from transnets.jobs.train import Job
-from transnets.models.registry import find_model
+from transnets.models.registry import departures, find_model
 from transnets.progress import say
 from transnets.runs.folder import RunFolder
 from transnets.runs.watch import Terminal, Tracker
@@ -124,7 +124,11 @@ def _score(entry: Entry, corpus: Corpus, folder: str, with_leaky: bool) -> dict[
     report, path = run.report() or stages.finish(run, corpus), run.url.removeprefix(f"{folder}/")
     mse, ranked = (report["validation"] or {}).get("mse"), report.get("next_item")
     gains = run.results().array("test_ndcg.npy") if ranked else None
-    scored = {(name, seed): Scored(seed, stages.predict_test_split(run, corpus), mse, path, ranked, gains)}
+    scored = {
+        (name, seed): Scored(
+            seed, stages.predict_test_split(run, corpus), mse, path, ranked, gains, departures(entry.settings)
+        )
+    }
     if with_leaky and name == LEAKY_SOURCE:
         scored[LEAKY, seed] = Scored(seed, stages.predict_test_split(run, corpus, with_test_reviews=True))
     return scored

@@ -18,7 +18,7 @@ from transnets.jobs.placement import capacity, place, require_examples
 from transnets.jobs.prepare import build_on_ray, prepare_frame
 from transnets.jobs.session import launching, on_a_cluster, start_ray, submitted_with, usable_cores
 from transnets.lease import lease
-from transnets.models.registry import find_model
+from transnets.models.registry import find_model, refuse_ignored
 from transnets.permissions import confine
 from transnets.progress import say, stage
 from transnets.reading.sources import list_files
@@ -35,9 +35,11 @@ def train(
 
     `frame` is a data frame or a Ray Dataset of reviews, in place of `data.source`.
     """
-    settings = with_paths(resolve(settings))
+    given, settings = settings, with_paths(resolve(settings))
     run = RunFolder(str(settings.run.dir))
     find_model(settings.model.name)
+    if not run.started():
+        refuse_ignored(given)
 
     def finished() -> dict[str, Any] | None:
         return None if run.extends(settings) else run.report()

@@ -125,6 +125,7 @@ class _Search(Searcher):
             "run": run.url,
             "settings": settings,
             "metric": sweep.metric,
+            "spared": trial is sweep.default,  # the winner is judged against it
         }
 
     def _judged(self, curve: list[list[float]]) -> Iterator[dict[str, float]]:
@@ -172,7 +173,9 @@ class _Halving(ASHAScheduler):
         self._poor: set[str] = set()
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
-        if super().on_trial_result(tune_controller, trial, result) == self.STOP:
+        if super().on_trial_result(tune_controller, trial, result) == self.STOP and not trial.config.get(
+            "spared"
+        ):
             self._poor.add(trial.trial_id)
         if trial.trial_id in self._poor and "finished" in result and not result["finished"]:
             stop(trial.config["run"])

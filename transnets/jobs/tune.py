@@ -6,8 +6,8 @@ from transnets import storage
 from transnets.config import Settings, override
 from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.space import TuneSettings, data_sets
-from transnets.experiments.sweep import Sweep
-from transnets.experiments.winner import conclude, winner
+from transnets.experiments.sweep import Sweep, Trial
+from transnets.experiments.winner import beside_default, conclude, winner
 from transnets.jobs.paths import locate
 from transnets.jobs.placement import capacity, side_by_side
 from transnets.jobs.train import Job
@@ -66,10 +66,18 @@ def _sweep(settings: Settings, search: TuneSettings) -> dict[str, Any]:
             total = max(search.count, len(sweep.trials))
             say(f"{sweep.remaining} of {total} trials to run, {slots} at a time")
             run_trials(sweep, corpus, slots, tracker)
-        best = winner(sweep)
-        run = sweep.run(best)
+        best, default = winner(sweep), sweep.default
+
+        def finished(trial: Trial) -> dict[str, Any]:
+            run = sweep.run(trial)
+            fit(run, corpus, sweep.settings(trial), [Terminal()], alone=False)  # in case it was stopped early
+            return run.report() or stages.finish(run, corpus)
+
         say(f"Scoring the winner, trial {best.number}")
-        fit(run, corpus, sweep.settings(best), [Terminal()], alone=False)  # in case it was stopped early
-        outcome = conclude(sweep, best, run.report() or stages.finish(run, corpus))
+        report, beside = finished(best), None
+        if default and default.scored:
+            finished(default)
+            beside = beside_default(sweep, best, default, corpus)
+        outcome = conclude(sweep, best, report, beside)
         tracker.add("result.json", outcome)
         return outcome

@@ -15,6 +15,14 @@ class Documents(NamedTuple):
     lengths: Tensor  # int32 [documents]
 
 
+class Listed(NamedTuple):
+    """Each owner's reviews one by one, as `Documents` with one more axis. Places left over have no tokens."""
+
+    tokens: Tensor  # uint16 [owners, reviews, tokens]
+    lengths: Tensor  # int32 [owners, reviews]
+    others: Tensor  # int32 [owners, reviews]: a user's items, or an item's users; -1 in a place left over
+
+
 class Shelf(NamedTuple):
     """Reviews grouped by an owner, a user or an item, each with its tokens held once.
 

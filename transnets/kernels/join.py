@@ -25,6 +25,34 @@ def join(shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int
 
 
 @njit(cache=True, nogil=True)
+def pick(
+    starts: np.ndarray,
+    members: np.ndarray,
+    owners: np.ndarray,
+    without: np.ndarray,
+    keys: np.ndarray,
+    most: int,
+) -> np.ndarray:
+    """int32 [owners, most]: the reviews with which `join` would begin, and -1 where there are no more."""
+    picked, salts = np.full((len(owners), most), -1, np.int32), np.zeros(ROUNDS + 1, np.int64)
+    for index, owner in enumerate(owners):
+        count, taken = starts[owner + 1] - starts[owner] if owner >= 0 else 0, 0
+        _salt(keys[index], salts)
+        for place in range(min(count, most + 1)):
+            review = members[starts[owner] + _shuffled(place, count, salts)]
+            if review != without[index] and taken < most:
+                picked[index, taken] = review
+                taken += 1
+    return picked
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _salt(key: int, salts: np.ndarray) -> None:
+    for index in range(ROUNDS + 1):
+        salts[index] = _mix(key + index * 0x9E3779B9)
+
+
+@njit(cache=True, nogil=True)
 def _mix(value: int) -> int:
     """A 32-bit hash (the finaliser of MurmurHash3), in arithmetic that a GPU repeats exactly."""
     value &= 0xFFFFFFFF
@@ -70,8 +98,7 @@ def _join(
         owner = owners[document]
         count = starts[owner + 1] - starts[owner] if owner >= 0 else 0
         if count > 1:
-            for index in range(ROUNDS + 1):
-                salts[index] = _mix(keys[document] + index * 0x9E3779B9)
+            _salt(keys[document], salts)
         length = taken = 0
         for place in range(count):
             review = members[starts[owner] + (_shuffled(place, count, salts) if count > 1 else 0)]

@@ -9,13 +9,14 @@ from transnets.corpus.reviews import Reviews
 from transnets.kernels.documents import Documents
 from transnets.kernels.pool import Pool
 from transnets.models.layers import Dropout, FactorisationMachine, TextEncoder
-from transnets.models.model import Batch, Loss, Model
+from transnets.models.model import TEXT_SETTINGS, Batch, Loss, Model
 
 
 class DeepConnRevAB(Model):
     """A factorisation machine on the two encoded documents, trained as it is scored."""
 
     reads = frozenset({"documents"})
+    takes = TEXT_SETTINGS | {"model.factors"}
 
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__()

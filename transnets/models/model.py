@@ -17,6 +17,11 @@ Loss = Callable[[Tensor, Tensor], Tensor]  # predicted and real ratings, to thei
 ENCODED_TOKENS = 4_000_000  # the most in one call
 CONTEXT = 6  # numbers: a pair's two biases, two counts of reviews, taste and appeal
 RATED_ITEMS = 2048  # at once, so that they stay in the cache
+# The settings that shape any model which reads text.
+TEXT_SETTINGS = frozenset(
+    {"model.biases", "model.word_layer", "model.penalty", "model.traits", "model.dropout", "train.loss"}
+    | {"model.filters", "model.window", "model.latent", "model.document_tokens", "train.learning_rate"}
+)
 
 
 class Batch(NamedTuple):
@@ -39,8 +44,10 @@ class Model(nn.Module, ABC):
     """
 
     # "review" is the one that a training example predicts, and "documents" are its user's and its item's.
+    # With "histories", the documents are `Listed` instead: up to `model.reviews` reviews, each by itself.
     reads: ClassVar[Set[str]] = frozenset({"ids", "review", "documents"})
     answers: ClassVar[Set[str]] = frozenset({"rate"})  # with a target network, also "explain" and "estimate"
+    takes: ClassVar[Set[str] | None] = None  # which of `registry.SHAPING` it heeds; None for all
     trains_on_own_review = False  # whether a training example's documents hold the review that it predicts
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """The baselines that read no text."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from transnets.config import ModelSettings
 from transnets.corpus.reviews import Reviews, Split
@@ -9,11 +9,8 @@ from transnets.kernels.pool import Pool
 from transnets.models.layers import Dropout, IdEmbedding
 from transnets.models.model import Batch, Loss, Model
 
-FACTOR_SPREAD = 0.02  # small, so that an id which training never met adds next to nothing
-BIAS_PENALTY = 0.05  # on the squares of the two biases that an example looks up
 
-
-def _centre(settings: ModelSettings, reviews: Reviews) -> Tensor:
+def centre(settings: ModelSettings, reviews: Reviews) -> Tensor:
     """The mean of what the model has to predict."""
     rows = reviews.rated(reviews.rows(Split.TRAIN))
     mean = 0 if settings.biases or not len(rows) else reviews.rating[rows].mean(dtype=float)
@@ -23,12 +20,12 @@ def _centre(settings: ModelSettings, reviews: Reviews) -> Tensor:
 class Constant(Model):
     """The mean rating or, on top of the biases, zero. It has no parameters, so it takes no steps."""
 
-    reads = frozenset[str]()
+    reads = takes = frozenset[str]()
     value: Tensor
 
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__()
-        self.register_buffer("value", _centre(settings, reviews))
+        self.register_buffer("value", centre(settings, reviews))
 
     def forward(self, batch: Batch, loss: Loss, drop: Dropout) -> dict[str, Tensor]:
         return {}
@@ -38,25 +35,26 @@ class Constant(Model):
 
 
 class MatrixFactorisation(Model):
-    """μ + b_A + b_B + ⟨p_A, q_B⟩. A row holds an id's bias, and then its n factors."""
+    """μ + b_A + b_B + ⟨p_A, q_B⟩. A row holds an id's bias, and then its n factors.
 
-    reads = frozenset({"ids"})
-    penalties: Tensor
+    It takes no steps: `predictor.factors` solves for its weights.
+    """
+
+    reads = frozenset[str]()
+    takes = frozenset({"model.biases", "model.latent", "model.penalty"})
+    offset: Tensor
 
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__()
-        self.register_buffer("penalties", torch.tensor([BIAS_PENALTY] + [settings.penalty] * settings.latent))
-        self.offset = nn.Parameter(_centre(settings, reviews))
-        self.user_ids = IdEmbedding(reviews.users, 1 + settings.latent, FACTOR_SPREAD)
-        self.item_ids = IdEmbedding(reviews.items, 1 + settings.latent, FACTOR_SPREAD)
+        self.register_buffer("offset", centre(settings, reviews))
+        self.user_ids = IdEmbedding(reviews.users, 1 + settings.latent, 0)
+        self.item_ids = IdEmbedding(reviews.items, 1 + settings.latent, 0)
+        # Format 1 stored the penalties of its gradient descent beside the weights.
+        self.register_load_state_dict_pre_hook(lambda _, weights, *rest: weights.pop("penalties", None))
 
     def forward(self, batch: Batch, loss: Loss, drop: Dropout) -> dict[str, Tensor]:
-        p, q = self.user_ids(batch.user), self.item_ids(batch.item)
-        penalty = ((p * p + q * q) * self.penalties).sum()
-        return {"source": loss(self._rate(p, q), batch.rating), "penalty": penalty}
+        return {}
 
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
-        return self._rate(self.user_ids(user), self.item_ids(item))
-
-    def _rate(self, p: Tensor, q: Tensor) -> Tensor:
+        p, q = self.user_ids(user), self.item_ids(item)
         return self.offset + p[:, 0] + q[:, 0] + (p[:, 1:] * q[:, 1:]).sum(dim=1)

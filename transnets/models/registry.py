@@ -8,13 +8,14 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from transnets.config import Settings
+from transnets.config import ModelSettings, Settings, flatten, resolve
 from transnets.corpus.reviews import Reviews
 from transnets.errors import UserError
 from transnets.kernels.pool import Pool
 from transnets.models.deepconn import DeepConn, DeepConnRevAB
 from transnets.models.layers import IdEmbedding
 from transnets.models.model import Model
+from transnets.models.narre import Narre
 from transnets.models.ratings import Constant, MatrixFactorisation
 from transnets.models.transnet import TransNet, TransNetExt
 
@@ -23,11 +24,17 @@ MODELS: dict[str, type[Model]] = {
     "transnet-ext": TransNetExt,
     "deepconn": DeepConn,
     "deepconn-revab": DeepConnRevAB,
+    "narre": Narre,
     "mf": MatrixFactorisation,
     "bias": Constant,
     "mean": Constant,
 }
 RECEIVED: dict[str, type[Model]] = {}  # in a worker: users' own classes, as the job's driver has sent them
+SHAPING = [
+    *(f"model.{name}" for name in flatten(ModelSettings()) if name != "name"),
+    "train.loss",
+    "train.learning_rate",
+]
 
 
 def find_model(name: str) -> type[Model]:
@@ -48,6 +55,40 @@ def find_model(name: str) -> type[Model]:
     if not (isinstance(found, type) and issubclass(found, Model)):
         raise UserError(f"the model {name} is no subclass of transnets.models.model.Model")
     return found
+
+
+def ignored(settings: Settings) -> set[str]:
+    """Those of SHAPING that would change nothing."""
+    model, takes = resolve(settings).model, find_model(settings.model.name).takes
+    unused = set() if takes is None else set(SHAPING) - takes
+    if not model.biases:
+        unused |= {"model.traits", "model.context"}
+    if takes and "model.word_layer" in takes and not model.word_layer:
+        unused.add("model.penalty")
+    return unused
+
+
+def _usual(settings: Settings) -> dict[str, Any]:
+    return flatten(resolve(Settings(settings.recipe, model=ModelSettings(settings.model.name))))
+
+
+def refuse_ignored(settings: Settings) -> None:
+    """`settings` are as the user gave them, before `resolve`."""
+    given, usual = flatten(settings), _usual(settings)
+    for name in sorted(ignored(settings)):
+        if given[name] not in (None, usual[name]):
+            takes = find_model(settings.model.name).takes
+            needed = "model.word_layer" if name == "model.penalty" else "model.biases"
+            why = f" without --{needed}" if takes is None or name in takes else ""
+            raise UserError(f"{settings.model.name} would ignore --{name}{why}; leave it out")
+
+
+def departures(settings: Settings) -> dict[str, Any]:
+    """The settings that shape the model or its step, and are not the recipe's."""
+    given, usual = flatten(settings), _usual(settings)
+    batch = ["train.batch_size", "train.batch_scale"] if find_model(settings.model.name).reads else []
+    names = {*SHAPING, *batch, *(name for name in given if name.startswith("ranker."))} - ignored(settings)
+    return {name: value for name, value in given.items() if name in names and value != usual[name]}
 
 
 def require_allowed(name: str, allowed: str | None) -> None:
@@ -73,7 +114,7 @@ def inherit(model: Model, weights: dict[str, Tensor], reviews: Reviews) -> None:
         if isinstance(module, IdEmbedding):
             old, table = weights[f"{name}.table"], module.table.cpu().clone()
             table[: min(len(old), len(table)) - 1], table[-1] = old[: min(len(old), len(table)) - 1], old[-1]
-            if name == "user_ids":
+            if name in ("user_ids", "item_tower.others"):
                 table[:-1][~torch.isin(torch.arange(len(table) - 1), torch.tensor(reviews.user))] = 0
             weights = weights | {f"{name}.table": table}
     model.load_state_dict(weights)

@@ -21,13 +21,19 @@ from transnets.models.layers import (
     no_dropout,
     tanh,
 )
-from transnets.models.model import CONTEXT, Batch, Loss, Model
+from transnets.models.model import CONTEXT, TEXT_SETTINGS, Batch, Loss, Model
+
+# Scales FM_S's output when it has a context. What the closed-form terms leave is so small that, at full
+# scale, the noise of Adam's steps would drown it.
+CORRECTION = 0.1
 
 
 class TransNet(Model):
     """From other reviews, a source network guesses how a target network would encode the real one."""
 
     answers = frozenset({"rate", "explain", "estimate"})
+    takes = TEXT_SETTINGS | {"model.layers", "model.factors", "model.context", "model.joint_loss"}
+    takes |= {"model.target_steps", "model.shared_encoder", "model.transform_dropout"}
 
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__()
@@ -38,7 +44,7 @@ class TransNet(Model):
             self.user_encoder = TextEncoder(settings, pool)  # Γ_A
             self.item_encoder = TextEncoder(settings, pool)  # Γ_B
         self.transform = nn.Sequential(Dense(2 * n, n), *(Dense(n, n) for _ in range(settings.layers - 1)))
-        self.context = CONTEXT if settings.context and settings.biases else 0  # how much of it FM_S reads
+        self.context = 2 * CONTEXT if settings.context and settings.biases else 0  # with its squares
         self.source_machine = FactorisationMachine(n + self.context, settings)  # FM_S
 
     def forward(self, batch: Batch, loss: Loss, drop: Dropout) -> dict[str, Tensor]:
@@ -84,7 +90,9 @@ class TransNet(Model):
 
     def _predict(self, z_l: Tensor, user: Tensor, item: Tensor, context: Tensor, drop: Dropout) -> Tensor:
         features = self.features(z_l, user, item, drop)
-        return self.source_machine(torch.cat([features, context], dim=1) if self.context else features)
+        if not self.context:
+            return self.source_machine(features)
+        return CORRECTION * self.source_machine(torch.cat([features, context, context * context], dim=1))
 
     def guess(self, user_code: Tensor, item_code: Tensor) -> Tensor:
         """z_L: the target network's encoding of the review that this user would write about this item."""
@@ -111,6 +119,8 @@ class TransNet(Model):
 
 class TransNetExt(TransNet):
     """The predictor also sees who the user and the item are."""
+
+    takes = TransNet.takes | {"model.id_spread"}
 
     def __init__(self, settings: ModelSettings, pool: Pool, reviews: Reviews) -> None:
         super().__init__(settings, pool, reviews)

@@ -13,14 +13,25 @@ from transnets.corpus.histories import SIDES, Histories, Index, Side
 from transnets.corpus.reviews import Reviews, Split, Texts
 from transnets.corpus.store import Corpus
 from transnets.kernels.documents import Documents, shared
+from transnets.models.registry import find_model
 
 CPU = torch.device("cpu")
 FEWEST_ROWS = 2  # in a split; an interval needs two
 
 
 def reviews_for(corpus: Corpus, settings: Settings) -> Reviews:
-    """The paper's protocol takes only the rows that have both a rating and a text."""
-    return corpus.complete_reviews if settings.recipe == "paper" else corpus.reviews
+    """The paper's protocol takes only the rows that have both a rating and a text.
+
+    If there are none, it still serves the models that read nothing.
+    """
+    if settings.recipe == "paper" and (corpus.reviews.complete or find_model(settings.model.name).reads):
+        return corpus.complete_reviews
+    return corpus.reviews
+
+
+def common_reviews(corpus: Corpus) -> Reviews:
+    """Those that every recipe knows, on which a comparison is scored. They come first in a corpus."""
+    return corpus.complete_reviews if corpus.reviews.complete else corpus.reviews
 
 
 def can_rate(reviews: Reviews) -> bool:
@@ -32,14 +43,18 @@ def can_rate(reviews: Reviews) -> bool:
 class Known:
     """The `rows` of `reviews`. No other row can reach a prediction."""
 
-    def __init__(self, corpus: Corpus, reviews: Reviews, rows: np.ndarray, limit: int) -> None:
-        """`limit` is where a document is cut."""
+    def __init__(
+        self, corpus: Corpus, reviews: Reviews, rows: np.ndarray, limit: int, listed: int = 0
+    ) -> None:
+        """`limit` and `listed` are as in `Histories`."""
+        self.listed = listed
         self.corpus, self.reviews, self.rows, self.limit = corpus, reviews, rows, limit
 
     @classmethod
     def of(cls, corpus: Corpus, settings: Settings, *splits: Split) -> "Known":
         reviews = reviews_for(corpus, settings)
-        return Known(corpus, reviews, reviews.rows(*splits), settings.model.document_tokens)
+        listed = settings.model.reviews * ("histories" in find_model(settings.model.name).reads)
+        return Known(corpus, reviews, reviews.rows(*splits), settings.model.document_tokens, listed)
 
     @cached_property
     def index(self) -> Index:
@@ -59,7 +74,7 @@ class Known:
 
     @cached_property
     def histories(self) -> Histories:
-        return Histories(self.worded, self.limit, CPU)
+        return Histories(self.worded, self.limit, CPU, listed=self.listed)
 
     @cached_property
     def textless(self) -> dict[Side, np.ndarray] | None:
@@ -122,7 +137,11 @@ class Extended(Known):
         )
         kept = old.rows[~np.isin(old.rows, old.index.own_review(new.user, new.item))]
         super().__init__(
-            old.corpus, reviews, np.append(kept, self._count + np.arange(len(new.user))), old.limit
+            old.corpus,
+            reviews,
+            np.append(kept, self._count + np.arange(len(new.user))),
+            old.limit,
+            old.listed,
         )
         self.changed: dict[Side, np.ndarray] = {
             "user": np.bincount(new.user, minlength=reviews.users + 1) > 0,
@@ -160,7 +179,11 @@ class _Amended(Histories):
         copied = known.changed["user"][reviews.user] | known.changed["item"][reviews.item]
         offsets = np.append(0, np.cumsum(np.diff(reviews.texts.offsets) * copied))
         super().__init__(
-            known.worded, known.limit, CPU, texts=Texts(known.tokens(copied.nonzero()[0]).tokens, offsets)
+            known.worded,
+            known.limit,
+            CPU,
+            texts=Texts(known.tokens(copied.nonzero()[0]).tokens, offsets),
+            listed=known.listed,
         )
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:

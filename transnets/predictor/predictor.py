@@ -32,8 +32,10 @@ from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.kernels.pool import Pool
 from transnets.models.model import CONTEXT, Model
+from transnets.models.ratings import MatrixFactorisation
 from transnets.models.registry import build_model, find_model, require_allowed
 from transnets.predictor.biases import Biases, Effects, Shrinkage, tune_shrinkage
+from transnets.predictor.factors import fit_factors
 from transnets.predictor.known import Extended, Known, NewReviews, can_rate, reviews_for
 from transnets.predictor.network import Encoded, Network
 from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases
@@ -98,6 +100,12 @@ class Predictor:
             self.word_outputs = self.words.read(reviews.texts)
         if model.traits and model.biases and self.reads_text:
             self.tastes = fit_tastes(self.known, self.biases, model.traits, tuned)
+
+    def solved(self) -> dict[str, Tensor]:
+        """The network's weights, for a run that takes no steps."""
+        if self.kind is MatrixFactorisation and self.rates:
+            return fit_factors(self.known, self.biases, self.settings)
+        return self.load_model().state_dict()
 
     def trained(self, weights: dict[str, Tensor]) -> "Predictor":
         """With these weights in the network, and all that depends on them fitted on the validation split."""
@@ -191,7 +199,7 @@ class Predictor:
         context = np.zeros((len(counts[0]), CONTEXT), np.float32)
         for side in range(2):
             context[:, side] = biases[side] / self.deviation if self.deviation else 0
-            context[:, 2 + side] = np.log1p(counts[side]) / 2 - 1
+            context[:, 2 + side] = (np.log1p(counts[side]) - self._usual_counts[side]) / 2
         for column, name in enumerate(TERMS, 4):
             context[:, column] = 3 * tastes.get(name, 0) / (self.deviation or 1)
         return context
@@ -297,6 +305,11 @@ class Predictor:
     @cached_property
     def biases(self) -> Biases:
         return Biases(self.known.reviews, self.known.reviews.rated(self.known.rows), self.shrinkage)
+
+    @cached_property
+    def _usual_counts(self) -> list[float]:
+        """The mean, over the rows, of log(1 + the number of rows) of their users, and of their items."""
+        return [np.log1p(sizes) @ sizes / sizes.sum() for sizes in map(self.known.index.sizes, SIDES)]
 
     @cached_property
     def bias_parts(self) -> tuple[Effects, ...]:

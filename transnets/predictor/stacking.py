@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import lsq_linear
 
-EVIDENCE = 2.0  # standard errors from zero, for the network's term to count
+EVIDENCE = 2.0  # standard errors of its paired gain, for the network's term to count
 
 
 class Weight(NamedTuple):
@@ -23,8 +23,8 @@ def stack(
     """The least-squares weight, from 0 to 1, of each term on top of `base`. NaN is a term's abstention.
 
     The result is never worse than `base` on these rows. Terms are centred first: a mere shift towards
-    these rows' mean rating would pass for a gain from the text. The first term is dropped unless it stands
-    EVIDENCE standard errors from zero, since a checkpoint is picked for doing well on these very rows.
+    these rows' mean rating would pass for a gain from the text. The first term is dropped unless it gains
+    by EVIDENCE standard errors, since a checkpoint is picked for doing well on these very rows.
     """
     masked = np.ma.masked_invalid(np.stack(list(terms.values())).astype(np.float64))
     centres = masked.mean(axis=1).filled(0)
@@ -36,12 +36,12 @@ def stack(
             weights[used] = lsq_linear(values[used].T, residuals, (0, 1), "bvls").x
         return weights
 
-    def error(weights: np.ndarray) -> float:
-        return float(np.sum(((base + weights @ values).clip(*scale) - ratings) ** 2))
+    def errors(weights: np.ndarray) -> np.ndarray:
+        return ((base + weights @ values).clip(*scale) - ratings) ** 2
 
     weights, without = solve(0), solve(1)
-    if error(without) - error(weights) <= EVIDENCE**2 * error(weights) / len(ratings):
+    if (saved := errors(without) - errors(weights)).sum() <= EVIDENCE * saved.std() * len(saved) ** 0.5:
         weights = without
-    if error(weights) >= error(0 * weights):
+    if errors(weights).sum() >= errors(0 * weights).sum():
         weights = 0 * weights
     return dict(zip(terms, map(Weight, weights.tolist(), centres.tolist()), strict=True))

@@ -27,7 +27,7 @@ BIAS_LENGTH = {"user": 0.2, "item": 0.4}  # a side's bias as one more trait, bes
 PRIOR_INERTIA = 100.0  # in owners: how firmly each round holds to the prior of the last
 NOISE_SHRINKAGE = 10.0  # in ratings: how firmly an owner's noise holds to everyone's
 MOST_ROUNDS, PROGRESS = 6, 0.005  # a round must add this share to the gain on the validation split
-EVIDENCE = 3.0  # standard errors from zero, for a term to be kept
+EVIDENCE = 2.0  # standard errors of its paired gain on the validation split, for a term to be kept
 MOST_GAIN = 2.0
 
 
@@ -153,12 +153,12 @@ def fit_tastes(
                         break
                     continue
                 tastes.weights[:-1] = regressions.weights(tastes, solution)
-                gain, evidence = _judge(tastes.effects(side).predict(*pairs), residuals)
-                if evidence > max(most, EVIDENCE**2):
+                gain, savings = _judge(tastes.effects(side).predict(*pairs), residuals)
+                if (saved := savings.sum()) > max(most, EVIDENCE * savings.std() * len(savings) ** 0.5):
                     best = tastes._replace(tuning=np.array([number, gain])), solution
-                if evidence <= most * (1 + PROGRESS):
+                if saved <= most * (1 + PROGRESS):
                     break
-                most = evidence
+                most = saved
         if best:
             fitted[name] = regressions.fill(*best)
             residuals -= fitted[name].effects(side).predict(*pairs)
@@ -221,13 +221,11 @@ def _as_trait(values: np.ndarray, bias: np.ndarray) -> np.ndarray:
     return ((values - bias[0]) * bias[1]).astype(np.float32)
 
 
-def _judge(term: np.ndarray, residuals: np.ndarray) -> tuple[float, float]:
-    """The least-squares gain of `term`, and the squared error that it saves, in units of the noise."""
+def _judge(term: np.ndarray, residuals: np.ndarray) -> tuple[float, np.ndarray]:
+    """The least-squares gain of `term`, and the squared error that it then saves on each row."""
     term = term - term.mean()
-    if not (term.any() and residuals.var()):
-        return 0.0, 0.0
-    gain = float(np.clip(term @ residuals / (term @ term), 0, MOST_GAIN))
-    return gain, float(gain * (2 * term @ residuals - gain * term @ term) / residuals.var())
+    gain = float(np.clip(term @ residuals / (term @ term), 0, MOST_GAIN)) if term.any() else 0.0
+    return gain, residuals**2 - (residuals - gain * term) ** 2
 
 
 def _grown(table: np.ndarray, count: int) -> np.ndarray:

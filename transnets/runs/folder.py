@@ -122,8 +122,7 @@ class RunFolder:
 
     def model(self) -> tuple[Reader, dict[str, Any]]:
         """The files of `model/`, and its record in the newest format."""
-        self.require_model()
-        files = Reader.of(f"{self.url}/model", "model.json", "the model", MODEL_FORMAT)
+        files = Reader.of(f"{self.require_model().url}/model", "model.json", "the model", MODEL_FORMAT)
         try:
             record = files.json("model.json")
             if "format" not in record:  # format 1 kept the rest beside the folder
@@ -135,15 +134,32 @@ class RunFolder:
             raise Damaged(f"{files.url}/model.json is not the record of a model") from error
         return files, record
 
-    def require_model(self) -> None:
+    def require_model(self) -> "RunFolder":
+        """This run or, in a sweep's or a comparison's folder, the one that did best on validation data."""
         if storage.exists(f"{self.url}/model/model.json"):
-            return
+            return self
         if self.started():
             raise UserError(f"the run {self.url} is unfinished; give its train command again to finish it")
-        if storage.exists(result := f"{self.url}/result.json") and storage.exists(f"{self.url}/tune.json"):
-            winner = storage.read_json(result)["best"]["run"].rsplit("/", 1)[-1]
-            raise UserError(f"{self.url} is a sweep; its winner is the run {self.url}/trials/{winner}")
+        for command, name in {"tune": "result.json", "compare": "comparison.json"}.items():
+            if storage.exists(f"{self.url}/{command}.json"):
+                return RunFolder(f"{self.url}/{self._winner(command, f'{self.url}/{name}')}").require_model()
         raise UserError(f"there is no run at {self.url}")
+
+    def _winner(self, command: str, url: str) -> str:
+        """Its path within this folder, which may have been moved."""
+        if storage.exists(f"{self.url}/winners.json"):
+            raise UserError(f"{self.url} holds a sweep for each data set; give the folder of one of them")
+        if not storage.exists(url):
+            raise UserError(f"{self.url} is unfinished; give its {command} command again to finish it")
+        try:
+            result = storage.read_json(url)
+            if command == "tune":
+                return f"trials/{result['best']['trial']:03d}"
+            if result["best"] is None:
+                raise UserError(f"{self.url} compares only rankers; give one of the runs in its models/")
+            return min(result["models"][result["best"]]["runs"], key=lambda run: run["validation_mse"])["run"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise Damaged(f"{url} is damaged; remove it, and give the {command} command again") from error
 
     def start(self, settings: Settings, corpus: Corpus) -> None:
         identity = {"url": corpus.url, "digest": corpus.manifest.digest, "kept": corpus.manifest.kept}

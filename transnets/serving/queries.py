@@ -48,12 +48,15 @@ class BatchQuery:
 
     @cached_property
     def reading(self) -> LaterSettings:
-        (folder := RunFolder(self.run)).require_model()
+        folder = RunFolder(self.run).require_model()
         return override(LaterSettings(trained_on=folder.settings().data.columns), self.settings)
 
     def files(self) -> list[str]:
         """All that the command reads, with the model's folder first."""
-        return [f"{self.run}/model", *(file.url for source in self.inputs for file in list_files(source))]
+        return [
+            f"{RunFolder(self.run).require_model().url}/model",
+            *(file.url for source in self.inputs for file in list_files(source)),
+        ]
 
     def model(self) -> "Recommender":
         from transnets.serving.recommender import Recommender  # torch is slow to import

@@ -60,7 +60,7 @@ def _texts(table: pa.Table, size: int, histories: Histories, model: type[Model])
         nothing = none[: len(row[part])]
         if "review" in model.reads:
             joined[0] = histories.join(reviews, reviews.members[part], nothing, key[part])
-        if "documents" in model.reads:
+        if model.reads & {"documents", "histories"}:
             without = nothing if model.trains_on_own_review else row[part]
             joined[1] = histories.of_examples("user", user[part], row[part], without, key[part])
             joined[2] = histories.of_examples("item", item[part], row[part], without, ~key[part])

@@ -36,7 +36,12 @@ class RatingLearner:
         self.update = Update(self.model, settings, self.group, self.order.batch_size)
         if predictor.reads_text:
             known.histories = Histories(
-                known.worded, known.limit, device, agreement(self.group, device), predictor.causal
+                known.worded,
+                known.limit,
+                device,
+                agreement(self.group, device),
+                predictor.causal,
+                listed=known.listed,
             )
         self.predictor = replace(predictor, known=known, load_model=lambda: self.model)
         self.idle_steps = settings.model.target_steps

@@ -8,16 +8,17 @@ import safetensors.torch
 import torch
 
 from transnets import storage
-from transnets.config import Settings, departures, override, resolve
+from transnets.config import Settings, override, resolve
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import SPLITS, Corpus
 from transnets.errors import UserError
 from transnets.evaluation.assess import against_parent, assess, parts
+from transnets.evaluation.metrics import errors
 from transnets.evaluation.quality import ranking_quality
 from transnets.evaluation.report import verdict
-from transnets.models.registry import inherit
+from transnets.models.registry import departures, inherit
 from transnets.permissions import confine
-from transnets.predictor.known import FEWEST_ROWS, Known, can_rate, reviews_for
+from transnets.predictor.known import FEWEST_ROWS, Known, can_rate, common_reviews, reviews_for
 from transnets.predictor.predictor import Predictor
 from transnets.progress import stage, stage_seconds
 from transnets.runs.folder import RunFolder
@@ -46,8 +47,13 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
         if NDCG in learners(run):
             next_item.words_of(run, corpus)
     if not (predictor.kind.reads and training_order(settings, corpus).shards):  # so no worker need start
-        state = State(finished=True, limits=limits(settings.train))
-        Checkpoints(run.url).save(state, {"weights": predictor.load_model().state_dict()})
+        weights, state = predictor.solved(), State(finished=True, limits=limits(settings.train))
+        if predictor.rates:  # a sweep goes by the validations
+            predictions = predictor.trained(weights).predict_split(Split.VALIDATION)
+            mse = errors(predictions, predictor.known.ratings(predictor.validation_rows))["mse"]
+            state.validations = [{"step": 0, "mse": mse}]
+        Checkpoints(run.url).save(state, {"weights": weights})
+        Checkpoints(run.url).prune(state)
 
 
 def learners(run: RunFolder) -> dict[Metric, Checkpoints]:
@@ -188,11 +194,11 @@ def _rating_figures(predictor: Predictor) -> tuple[np.ndarray, dict[str, Any]]:
 
 
 def predict_test_split(run: RunFolder, corpus: Corpus, with_test_reviews: bool = False) -> np.ndarray:
-    """A finished run's prediction for each test row that has both a rating and a text.
+    """A finished run's prediction for each rated test row among `common_reviews`.
 
     `with_test_reviews` lets the documents hold the very reviews that are predicted. It leaks on purpose.
     """
-    rows = len(corpus.complete_reviews.rows(Split.TEST))
+    rows = len((common := common_reviews(corpus)).rated(common.rows(Split.TEST)))
     if not with_test_reviews:
         return np.array(run.results().array("test_predictions.npy")[:rows])
     predictor = Predictor.load(run.url, "train")

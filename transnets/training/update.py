@@ -2,8 +2,10 @@
 
 import gc
 import warnings
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from transnets.config import Settings
 from transnets.kernels.checks import Agree
-from transnets.models.layers import IdEmbedding, TextEncoder
+from transnets.kernels.pool import Pool
+from transnets.models.layers import IdEmbedding
 from transnets.models.model import Batch, Model
 from transnets.training.captured import GRAPH_DEVICES, Capture
 from transnets.training.dropout import StepDropout
@@ -46,8 +49,8 @@ class Update:
         )
 
         agree = agreement(group, device)
-        for module in model.modules():
-            if isinstance(module, TextEncoder):
+        for module in cast(Iterable[Any], model.modules()):
+            if isinstance(getattr(module, "pool", None), Pool):
                 module.pool.check(module.filters.shape, agree)
         self._frozen: list[nn.Module] = []
         graph = graph and not model.frozen(0)  # a graph could not change what it updates
@@ -115,11 +118,18 @@ class Update:
             ids, rows = adam.embedding.looked_up
             assert rows.grad is not None
             gradients = rows.grad / self._group.size  # as DDP divides the others
-            parts.append(torch.cat([ids[:, None], gradients.view(torch.int32)], dim=1))
-        whole = self._group.gather(torch.stack(parts, dim=1), self._batch_size)  # [batch, tables, 1 + n]
-        for adam, message in zip(self._row_adams.values(), whole.unbind(dim=1), strict=True):
+            parts.append(torch.cat([ids[..., None], gradients.view(torch.int32)], dim=-1).flatten(1))
+        whole = self._group.gather(
+            torch.cat(parts, dim=1), self._batch_size
+        )  # an id and its gradient, and so on
+        for adam, part in zip(
+            self._row_adams.values(), whole.split([each.shape[1] for each in parts], dim=1), strict=True
+        ):
             if adam.embedding not in self._frozen:
-                adam.step(message[:, 0].long(), message[:, 1:].view(torch.float32))
+                message = part.reshape(-1, 1 + adam.embedding.table.shape[1])
+                adam.step(
+                    message[:, 0].long() % len(adam.embedding.table), message[:, 1:].view(torch.float32)
+                )
 
     def tensors(self) -> dict[str, Tensor]:
         return self.model.state_dict() | self.state_dict()
