@@ -13,6 +13,7 @@ import torch
 import transnets
 from tests.toy import CPU, corpus_of, few_reviews, shop_reviews, train_here
 from transnets.cli import main
+from transnets.config import override
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.runs.folder import RunFolder
@@ -53,7 +54,7 @@ def test_new_rows_and_items_join_and_everything_keeps_its_number(shop, tmp_path,
     old, new = Corpus(f"{shop}/model/corpus"), Corpus(f"{run.folder}/corpus")
     assert new.names("users")[:300] == old.names("users")
     assert new.table("catalogue")[:84] == old.table("catalogue")
-    assert (new.vocabulary, new.manifest.kept) == (old.vocabulary, old.manifest.kept + len(NEW))
+    assert (new.vocabulary[:-1], new.manifest.kept) == (old.vocabulary, old.manifest.kept + len(NEW))
     top = transnets.load(run).recommend("u317", k=20)["item_id"].to_pylist()
     assert all(item.startswith(("cake", "late")) for item in top[:5])
     assert "late" in top
@@ -84,7 +85,7 @@ def test_a_forgotten_user_leaves_no_name_text_word_or_embedding(tmp_path, update
         {"user_id": "secret", "item_id": f"restaurant-{n}", "rating": 1, "text": f"zyzzyva {n}"}
         for n in range(9)
     ]
-    corpus = corpus_of(tmp_path, [*few_reviews(600), *secret, secret[0] | {"item_id": "copy"}])
+    corpus = corpus_of(tmp_path, [*few_reviews(600), *secret, secret[0] | {"item_id": "copy"}, *secret * 9])
     settings = {"recipe": "paper", "model.name": "transnet-ext", "train.max_steps": 5}
     train_here(tmp_path / "run", corpus, settings)
     run = update(
@@ -103,6 +104,37 @@ def test_a_forgotten_user_leaves_no_name_text_word_or_embedding(tmp_path, update
     assert torch.nonzero(moved > 0.02).tolist() == [[number]]  # the others went on from their old weights
     assert not new["user_ids.table"][number].any()
     assert transnets.load(run).predict("secret", "restaurant-1").cold
+
+
+def test_a_pair_that_was_learnt_is_never_held_out_and_an_undated_row_is_the_newest(shop, tmp_path, update):
+    first = next(shop_reviews())
+    again = pd.DataFrame([first | {"date": "2021-01-01"}, {"user_id": "u1", "item_id": "pizza3"}])
+    model = transnets.load(update(shop, again, tmp_path / "next"))
+    tested = {(row["user_id"], row["item_id"]) for row in model.test_reviews().to_pylist()}
+    assert (("u1", "pizza3") in tested, (first["user_id"], first["item_id"]) in tested) == (True, False)
+
+
+def test_an_update_can_go_on_once_the_older_run_is_deleted(shop, tmp_path, update):
+    run = RunFolder(update(shutil.copytree(shop, tmp_path / "old"), NEW, tmp_path / "next").folder)
+    shutil.rmtree(tmp_path / "old")
+    corpus = Corpus(f"{run.url}/corpus")
+    stages.start(run, override(run.settings(), {"train.max_steps": 60}), corpus)
+    stages.learn(run, corpus, CPU)
+    ranked = stages.finish(run, corpus)["next_item"]
+    assert (ranked["steps"], list(ranked["test"]["baselines"])) == (60, ["popularity"])
+    assert ranked["test"]["ndcg@10"] > 3 * ranked["test"]["baselines"]["popularity"]["ndcg@10"]
+
+
+def test_ratings_and_a_catalogue_may_come_to_a_run_on_purchases_alone(tmp_path, update):
+    rows = pd.DataFrame(shop_reviews())
+    corpus = corpus_of(tmp_path, rows[["user_id", "item_id"]][:1000].to_dict("records"))
+    train_here(tmp_path / "run", corpus, {"ranker.name": "default", "train.max_steps": 5})
+    late = pd.DataFrame({"item_id": ["late"], "title": ["Sushi platter"]})
+    with pytest.warns(UserWarning, match="1 new items have no word"):
+        transnets.load(tmp_path / "run").with_catalogue(late)
+    model = transnets.load(update(tmp_path / "run", rows[1000:], tmp_path / "next", catalogue=late))
+    assert model.predict("u1", "cake2").prediction > model.predict("u1", "cake0").prediction + 1
+    assert model.search("sushi", k=1)["item_id"].to_pylist() == ["late"]
 
 
 def test_the_command_updates_a_released_run_and_repeats_itself(tmp_path, ray_cluster, capsys):

@@ -20,7 +20,7 @@ import transnets
 from transnets.cli import main
 from transnets.jobs.session import start_ray
 from transnets.serving import live
-from transnets.serving.http import create_app
+from transnets.serving.http import RecommendRequest, create_app
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +142,25 @@ def test_it_moves_to_a_newer_run_with_no_failed_or_mixed_answer(shop, trusting, 
         threading.Thread(target=shutil.copytree, args=(trusting, tmp_path / "runs/3")).start()
         newer = list(expected)[1]
         assert ask_until(lambda answer: answer["model"] == newer)["items"] == expected[newer]
+
+
+def test_it_does_not_step_back_while_its_run_is_made_again(shop, trusting, tmp_path):
+    for name, run in {"1": trusting, "2": shop}.items():
+        shutil.copytree(run, tmp_path / name)
+    served = live.LiveModel(str(tmp_path))
+    (tmp_path / "2/model/model.json").unlink()
+    served.refresh()
+    assert served.model.version == transnets.load(shop).version
+    shutil.rmtree(tmp_path / "2")
+    served.refresh()
+    assert served.model.version == transnets.load(trusting).version
+
+
+def test_a_whole_number_is_one_id_however_it_is_written():
+    assert RecommendRequest(user_id=3.0, exclude=[46.0, 7]).model_dump(exclude_unset=True) == {
+        "user_id": "3",
+        "exclude": ["46", "7"],
+    }
 
 
 def test_the_command_serves_on_loopback_under_its_own_name(shop):

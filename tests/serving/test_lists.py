@@ -69,11 +69,29 @@ def test_candidates_exclusions_and_filters_narrow_a_list(model, by):
         top(where={"brand": "Acme"})
 
 
+@pytest.mark.parametrize(
+    ("price", "value"),
+    [
+        ("$.99", 0.99),
+        ("1.299,00 €", 1299),
+        ("1 299,5", 1299.5),
+        ("$1,299", 1299),
+        ("12,50", 12.5),
+        ("3.785 l", 3.785),
+    ],
+)
+def test_a_price_is_read_as_it_is_written(model, price, value):
+    priced = model.with_catalogue(pd.DataFrame({"item_id": ["cake1", "cake2"], "cost": [price, "ask"]}))
+    where = {"cost": {"min": np.float64(value), "max": value}}
+    assert ids(priced.recommend("u0", where=where)) == ["cake1"]
+    assert ids(priced.recommend("u0", where={"cost": {"min": np.int64(value + 1)}})) == []
+
+
 def test_a_visitor_gets_a_list_from_the_items_just_seen(model):
     top = model.recommend(history=["unknown", "pizza1", "pizza2"], k=5)
     assert all_of("pizza", top)
     assert {"pizza1", "pizza2"}.isdisjoint(ids(top))
-    table = pd.DataFrame({"item_id": ["pizza1", "pizza2"], "rating": [None, 5], "text": ["", "superb pizza"]})
+    table = pd.DataFrame({"item_id": [5, "pizza2"], "rating": [None, 5], "text": ["", "superb pizza"]})
     assert model.recommend(history=table, k=5)["item_id"].str.startswith("pizza").all()
     first = ids(model.recommend("u1"))[0]
     assert first not in ids(model.recommend("u1", history=[first]))

@@ -124,7 +124,6 @@ def split_rows(
         return _last_out(user, time, luck).astype(np.uint8)
     if rule == "time":
         # Rows of one instant share a place, the middle of theirs, so no split cuts between them.
-        time = np.where(time == NO_TIME, time.max(initial=NO_TIME), time)  # only an update keeps such rows
         _, instant, counts = np.unique(time, return_inverse=True, return_counts=True)
         place = (np.cumsum(counts) - counts / 2)[instant] / len(time)
     else:

@@ -51,16 +51,16 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
     kept = ~gone[user]
     kept[:count] &= ~np.isin(pairs[:count], pairs[count:])
 
+    given = new["time"].fill_null(NO_TIME).to_numpy().copy()
+    if (latest := np.append(before.time, given).max()) != NO_TIME:  # an undated row is the newest
+        given[given == NO_TIME] = latest + 1 + np.arange(np.count_nonzero(given == NO_TIME))
     wording, fresh = new["text"].combine_chunks(), encode(new["text"], old.vocabulary)
-    rating, time = (
-        np.append(before.rating, new["rating"].to_numpy()),
-        new["time"].fill_null(NO_TIME).to_numpy(),
-    )
+    rating = np.append(before.rating, new["rating"].to_numpy())
     worded = np.append(before.worded, pc.not_equal(wording, "").to_numpy(False))
     kind = np.where(np.isnan(rating), Kind.UNRATED, ~worded).astype(np.uint8)
     rows = np.flatnonzero(kept)[kind[kept].argsort(kind="stable")]
     texts = before.texts.followed_by(fresh).take(rows)
-    user, item, time = user[rows], item[rows], np.append(before.time, time)[rows]
+    user, item, time = user[rows], item[rows], np.append(before.time, given)[rows]
 
     settings = old.manifest.settings
     split = np.append(before.split, np.full(len(new), Split.TRAIN, np.uint8))[rows]
@@ -68,6 +68,11 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
         split = split_rows(
             user_ids.take(user), item_ids.take(item), user, time, settings["split"], settings["seed"]
         )
+        learnt = np.isin(pairs[rows], pairs[:count][before.split == Split.TRAIN])
+        split[learnt] = Split.TRAIN  # the weights know these pairs, so they can never be held out
+    scale = old.manifest.scale
+    if scale[0] == scale[1] and not np.isnan(rating).all():
+        scale = [float(np.nanmin(rating)), float(np.nanmax(rating))]
     # A forgotten user keeps a number, and so does a word that only they wrote. Neither keeps a name.
     user_ids = _blanked(user_ids, gone)
     unused = np.zeros(len(old.vocabulary), bool)
@@ -98,15 +103,17 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
         [changes.pairs, *filter(None, [old.table("dropped")])], promote_options="permissive"
     )
     tables = {"users": pa.table({"id": user_ids}), "items": pa.table({"id": item_ids})}
-    tables |= {"vocabulary": pa.table({"word": vocabulary})}
     tables["dropped"] = lost.select(PAIR).filter(~_among(lost["user_id"], changes.forgotten))
     listed = None
     if changes.catalogue:
         tables["catalogue"] = catalogue.numbered(changes.catalogue, item_ids)
-        described = catalogue.encoded(list(catalogue.descriptions(tables["catalogue"])), vocabulary)
+        entered = list(catalogue.descriptions(tables["catalogue"]))
+        described = catalogue.encoded(entered, vocabulary := catalogue.with_words(vocabulary, entered))
+        arrays["vectors"] = np.pad(arrays["vectors"], [(0, len(vocabulary) - len(old.vocabulary)), (0, 0)])
         arrays |= {"catalogue_tokens": described.tokens, "catalogue_offsets": described.offsets}
         reviewed = _among(item_ids.take(np.unique(item)), changes.catalogue["item_id"])
         listed = {"rows": len(changes.catalogue), "reviewed": int(reviewed.sum())}
+    tables["vocabulary"] = pa.table({"word": vocabulary})
     for name, values in arrays.items():
         writer.array(f"arrays/{name}.npy", values)
     for name, table in tables.items():
@@ -124,6 +131,8 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
         dropped=dict(sorted(dropped.items())),
         tokens=len(texts.tokens),
         catalogue=listed,
+        repeater=None,
+        scale=scale,
         **counted(ratings, parts),
     )
     writer.seal("manifest.json", asdict(manifest))

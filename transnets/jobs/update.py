@@ -19,6 +19,7 @@ from transnets.corpus.update import Changes, write_update
 from transnets.errors import UserError
 from transnets.jobs.paths import with_paths
 from transnets.jobs.train import train
+from transnets.models.registry import require_allowed
 from transnets.permissions import confine
 from transnets.predictor.known import Known
 from transnets.progress import say, stage
@@ -50,8 +51,11 @@ def update(
     if others := [name for name in given if name not in SETTINGS and not name.startswith("data.")]:
         raise UserError(f"an update keeps its run's --{others[0]}; it takes {', '.join(SETTINGS)}")
     model = Recommender.open(run, "all", allow_model)
-    old, settings, files = model.predictor.corpus, model.predictor.settings, model.predictor.files
+    old, files = model.predictor.corpus, model.predictor.files
     assert files
+    parent = files.url.rpartition("/")[0]
+    settings = model.predictor.settings if model.predictor.rates else RunFolder(parent).settings()
+    require_allowed(settings.model.name, allow_model)
     reading = {name.removeprefix("data."): value for name, value in given.items() if name.startswith("data.")}
     changes = _read(
         model, reviews, catalogue, forget, override(LaterSettings(trained_on=settings.data.columns), reading)
@@ -64,7 +68,7 @@ def update(
     settings = with_paths(
         override(settings, fresh | {name: given[name] for name in SETTINGS if name in given})
     )
-    parent, target = files.url.rpartition("/")[0], str(settings.run.dir)
+    target = str(settings.run.dir)
     if storage.within(target, parent) or storage.within(parent, target):
         raise UserError(
             f"--run.dir {target} must lie apart from the run that is updated, which is not changed"

@@ -12,6 +12,7 @@ checksums.json    of the report and the test predictions
 report.json       written last; a run without it is unfinished
 """
 
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -109,13 +110,16 @@ class RunFolder:
             write_settings(f"{self.url}/settings.yaml", self.settings())
 
     def parent(self, corpus: Corpus) -> "RunFolder | None":
-        """The run that this one updates, from whose weights it starts."""
+        """The run that this one updates, from whose weights it starts. A finished one can do without."""
         source = corpus.manifest.source[0]
         if source.get("as") != "parent" or corpus.url != f"{self.url}/corpus":
             return None
-        if (parent := RunFolder(source["url"])).model()[0].version != source["stamp"]:
-            raise UserError(f"{parent.url} no longer holds the model that {self.url} began to update")
-        return parent
+        with suppress(UserError):
+            if (parent := RunFolder(source["url"])).model()[0].version == source["stamp"]:
+                return parent
+        if not storage.exists(f"{self.url}/model/checksums.json"):
+            raise UserError(f"{source['url']} no longer holds the model that {self.url} began to update")
+        return None
 
     def started(self) -> bool:
         return storage.exists(f"{self.url}/run.json")
@@ -139,7 +143,9 @@ class RunFolder:
         if storage.exists(f"{self.url}/model/model.json"):
             return self
         if self.started():
-            raise UserError(f"the run {self.url} is unfinished; give its train command again to finish it")
+            raise UserError(
+                f"the run {self.url} is unfinished; give its train or update command again to finish it"
+            )
         for command, name in {"tune": "result.json", "compare": "comparison.json"}.items():
             if storage.exists(f"{self.url}/{command}.json"):
                 return RunFolder(f"{self.url}/{self._winner(command, f'{self.url}/{name}')}").require_model()

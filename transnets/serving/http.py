@@ -19,7 +19,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from transnets.errors import UserError, printable
@@ -32,7 +32,10 @@ MOST_BYTES = 1 << 20  # in a request's body
 OPEN = {"/healthz", "/docs", "/openapi.json"}  # they tell nothing of the data, so they need no token
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 1, 2.5)
 
-Id = Annotated[str, Field(min_length=1, max_length=1000)]
+Whole = BeforeValidator(
+    lambda value: int(value) if isinstance(value, float) and value.is_integer() else value
+)
+Id = Annotated[str, Field(min_length=1, max_length=1000), Whole]
 Ids = Annotated[list[Id], Field(max_length=10_000)]
 Value = Annotated[str, Field(max_length=200)]
 Text = Annotated[str, Field(max_length=50_000)]
@@ -46,7 +49,7 @@ class Body(BaseModel):
 class Review(Body):
     item_id: Id
     rating: float | None = None
-    text: Text = ""
+    text: Text | None = None
     time: datetime | None = None
 
 

@@ -19,6 +19,7 @@ from transnets.reading.catalogue import distinct_items, frame_catalogue, read_ca
 from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import list_files
+from transnets.reading.tables import column_labels, column_of
 from transnets.serving.frames import strings
 from transnets.serving.ids import Ids, Listed
 
@@ -70,10 +71,9 @@ def read_history(predictor: Predictor, history: Any, reading: SourceSettings) ->
         item_ids = strings(history, "item", reading)
         blank, nulls = pa.repeat("", len(item_ids)), pa.nulls(len(item_ids))
         return pa.table([blank, item_ids, nulls, blank, nulls], REVIEW_SCHEMA.names).cast(REVIEW_SCHEMA)
-    table = history if isinstance(history, pa.Table) else pa.table(history)
-    if "user_id" not in table.column_names:
-        table = table.append_column("user_id", pa.repeat("visitor 1", len(table)))
-    reviews, dropped, _ = read_new(predictor, table, reading)
+    columns = {str(name): column_of(history[name], str(name)) for name in column_labels(history)}
+    visitor = pa.repeat("visitor 1", len(history))
+    reviews, dropped, _ = read_new(predictor, pa.table(columns | {"user_id": visitor}), reading)
     if dropped:
         raise UserError(f"history has rows that cannot be used: {', '.join(dropped)}")
     return reviews

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -18,7 +18,7 @@ Where = Mapping[str, Any]  # a column to a value, to a list of values, or to {"m
 
 FILTERS = 32  # whose masks are remembered
 SEPARATOR = r"\s*[,;|>]\s*"  # between the values of a cell that has several
-NUMBER = r"(?P<number>-?\d+(?:\.\d+)?)"
+NUMBER = r"(?P<number>-?[.]?\d+(?:[ \x{a0}\x{202f}']\d{3}\b|[.,]\d+)*)"
 BOUNDS = {"min": np.greater_equal, "max": np.less_equal}
 
 
@@ -51,7 +51,7 @@ class Items:
         """A mask of the items that pass every filter."""
         if not isinstance(where, Mapping | None):
             raise UserError(f"where must be a mapping, as in {{'brand': 'Acme'}}, not {where!r}")
-        return self._mask(json.dumps(where, sort_keys=True, default=list)) if where else None
+        return self._mask(json.dumps(where, sort_keys=True, default=_plain)) if where else None
 
     def _filter(self, where: str) -> np.ndarray:
         if self.catalogue is None:
@@ -65,6 +65,17 @@ class Items:
         return mask
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's numbers, and collections that are no lists."""
+    return (
+        value.tolist()
+        if hasattr(value, "tolist")
+        else list(value)
+        if isinstance(value, Iterable)
+        else str(value)
+    )
+
+
 def _matches(column: pa.ChunkedArray, wanted: Any) -> np.ndarray:
     if not isinstance(wanted, dict):
         values = [
@@ -74,11 +85,17 @@ def _matches(column: pa.ChunkedArray, wanted: Any) -> np.ndarray:
         return pc.match_substring_regex(column, pattern, ignore_case=True).to_numpy() & bool(values)
     if not wanted or not all(name in BOUNDS and isinstance(value, Real) for name, value in wanted.items()):
         raise UserError(f"where: a range has the numbers min and max, or one of them; not {wanted!r}")
-    plain = pc.replace_substring_regex(column, r",(\d{3})\b", r"\1")  # as in $1,299.00
-    plain = pc.replace_substring(plain, ",", ".")  # as in 12,50 €
-    numbers = pc.struct_field(pc.extract_regex(plain, NUMBER), "number")
-    numbers = numbers.cast(pa.float64()).to_numpy()
+    distinct = pc.extract_regex(column, NUMBER).combine_chunks().field("number").dictionary_encode()
+    numbers = np.array([*map(_number, distinct.dictionary.to_pylist())])[distinct.indices.to_numpy()]
     return np.logical_and.reduce([BOUNDS[name](numbers, value) for name, value in wanted.items()])
+
+
+def _number(text: str) -> float:
+    """As prices are written: 1,299.50, 1.299,50, 1 299,50 or .99. In 1,299 the comma groups."""
+    text = re.sub(r"[^-\d.,]", "", text)
+    if re.fullmatch(r"-?[1-9]\d{0,2}((,\d{3})+|(\.\d{3}){2,})", text):
+        return float(re.sub("[.,]", "", text))
+    return float(re.sub(r"[.,](?=.*[.,])", "", text).replace(",", ".") or "nan")
 
 
 def parse_filters(filters: Sequence[str]) -> Where:

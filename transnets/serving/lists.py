@@ -86,7 +86,7 @@ class Lists:
     def similar(self, item_ids: pa.Array, limits: Limits) -> Found:
         """An item that the ranker knows nothing of gets no rows."""
         ranker, numbers = self._predictor.ranker, self._items.ids.numbers(item_ids)
-        asked = np.flatnonzero(self._is_known(numbers))
+        asked = np.flatnonzero(self.knows(numbers))
         found = self._find(
             lambda part, k, **bounds: ranker.similar(numbers[asked[part]], k, **bounds),
             limits,
@@ -104,7 +104,7 @@ class Lists:
 
     def reasons(self, user_id: pa.Array, history: pa.Table | None, item_ids: pa.Array, k: int) -> pa.Table:
         known, numbers = self._predictor.known, self._items.ids.numbers(item_ids)
-        asked = np.flatnonzero(self._is_known(numbers))
+        asked = np.flatnonzero(self.knows(numbers))
         rows, causes, weights = self._predictor.ranker.reasons(
             self.histories(user_id, history), numbers[asked], min(k, LENGTH)
         )
@@ -132,7 +132,7 @@ class Lists:
         if history is not None:
             users = np.where(users < 0, len(self._users), users)
             items = self._items.ids.numbers(history["item_id"])
-            rows = history.filter(known := self._is_known(items))
+            rows = history.filter(known := self.knows(items))
             timeline = timeline.including(
                 Reviews(
                     users.repeat(len(rows)).astype(np.int32),
@@ -166,7 +166,7 @@ class Lists:
             with_unknown
             and candidates is not None
             and mask is None
-            and not (told := self._is_known(candidates)).all()
+            and not (told := self.knows(candidates)).all()
         ):
             room = limits.k - np.bincount(np.concatenate([part.query for part in parts]), minlength=len(had))
             for asker, own in enumerate(had):
@@ -192,7 +192,7 @@ class Lists:
             had = [pa.concat_arrays([own, *history["item_id"].cast(pa.large_string()).chunks]) for own in had]
         return had
 
-    def _is_known(self, items: np.ndarray) -> np.ndarray:
+    def knows(self, items: np.ndarray) -> np.ndarray:
         known = self._predictor.ranker.known
         return (items >= 0) & (items < len(known)) & known.take(items, mode="clip")
 

@@ -33,16 +33,23 @@ class Waiting(NamedTuple):
     since: float
 
 
-def newest_run(url: str) -> str:
-    """`url`, or if that is a folder of runs, the finished one whose name sorts last."""
-    names = [] if storage.exists(f"{url}/run.json") else storage.names(url)
-    return next((f"{url}/{name}" for name in names[::-1] if storage.exists(f"{url}/{name}/report.json")), url)
+def newest_run(url: str, served: str = "") -> str:
+    """`url`, or if that is a folder of runs, the last by name that has a model.
+
+    The run that is being `served` counts even while its model is made again, so a server never steps back.
+    """
+    for name in [] if storage.exists(f"{url}/run.json") else storage.names(url)[::-1]:
+        run = f"{url}/{name}"
+        if storage.exists(f"{run}/run.json" if run == served else f"{run}/model/model.json"):
+            return run
+    return url
 
 
 class LiveModel:
     def __init__(self, url: str, allow_model: str | None = None) -> None:
         self._url, self._allow_model = url, allow_model
-        self.model = self._load(newest_run(url))
+        self._run = newest_run(url)
+        self.model = self._load(self._run)
         self.failed_loads, self._failure = 0, ""
         self._batches: dict[Hashable, list[Waiting]] = {}
         self._count, self._thread = 0, ThreadPoolExecutor(1)
@@ -67,8 +74,8 @@ class LiveModel:
     def refresh(self) -> None:
         """Move to a newer run once it has loaded and answered. Until then, keep this one."""
         try:
-            if RunFolder(run := newest_run(self._url)).model()[0].version != self.model.version:
-                self.model = self._load(run)
+            if RunFolder(run := newest_run(self._url, self._run)).model()[0].version != self.model.version:
+                self.model, self._run = self._load(run), run
                 log.info("Now serving %s, version %s", run, self.model.version)
             self._failure = ""
         except Exception as error:

@@ -15,7 +15,7 @@ from transnets.permissions import output_mode
 # What a spreadsheet would run. Ids are joined on, so one that can call nothing, like Yelp's -x7_Q, is spared.
 TEXT_FORMULA = r"^[=+\-@]"
 ID_FORMULA = r"^(=|[+\-@][\w\-]*[^\w\-])"
-ID_COLUMNS = {"user_id", "item_id", "author"}
+ID_COLUMNS = {"user_id", "item_id", "author", "similar_to"}
 
 
 def check_output(url: str, overwrite: bool, inputs: Sequence[str]) -> None:

@@ -63,7 +63,10 @@ class BatchQuery:
 
         model = Recommender.open(self.run, self.view, self.allow_model)
         if self.catalogue is not None:
-            model = model.with_catalogue(self.catalogue)
+            with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+                model = model.with_catalogue(self.catalogue)
+            for warning in caught:
+                say(f"warning: {warning.message}")
         if self.reviews is None:
             return model
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:

@@ -248,7 +248,12 @@ class Recommender:
         """
         with explained():
             entries = read_entries(catalogue, self._reading, self._news.catalogue)
-            return Recommender(self._loaded, self._news._replace(catalogue=entries))
+            model = Recommender(self._loaded, self._news._replace(catalogue=entries))
+        numbers = model.items.ids.numbers(entries["item_id"])
+        if model.predictor.ranks and (unknown := np.count_nonzero(~model.lists.knows(numbers))):
+            message = f"{unknown:,} new items have no word that the model knows, so they cannot be listed"
+            warnings.warn(f"{message} until the run is updated with this catalogue", stacklevel=2)
+        return model
 
     def test_reviews(self, count: int | None = None) -> pa.Table:
         """The run's test reviews, or `count` of them at random. Only the view `train` does not know them."""

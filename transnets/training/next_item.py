@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from transnets import storage
 from transnets.config import Settings
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
@@ -50,8 +51,11 @@ def trained(run: RunFolder) -> bool:
 
 
 def words_of(run: RunFolder, corpus: Corpus) -> Words:
-    """Fitted once, for all workers."""
-    url, parent = f"{run.url}/terms/words", _parent(run, corpus)
+    """Fitted once, for all workers. An update keeps them, since their topics come from a run that may go."""
+    url, parent = (
+        f"{run.url}/{'ranker' if storage.within(corpus.url, run.url) else 'terms'}/words",
+        _parent(run, corpus),
+    )
     with suppress(Damaged):
         return Words.load(Reader.of(url, "words.json", "the words", FORMAT), "arrays")
     reviews = reviews_for(corpus, run.settings())

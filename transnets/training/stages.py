@@ -115,7 +115,7 @@ def learn(
 
     def build() -> RatingLearner:
         learner = RatingLearner(_terms(run, corpus), device)
-        if parent := run.parent(corpus):
+        if parent := _rating_parent(run, learner.predictor):
             inherit(
                 learner.model,
                 safetensors.torch.load(parent.model()[0].bytes("weights.safetensors")),
@@ -140,11 +140,7 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     with stage("scoring ratings"):
         predictor = _terms(run, corpus).trained(checkpoints.load(state.best_step, "weights"))
         predictions, figures = _rating_figures(predictor)
-        if (
-            (parent := run.parent(corpus))
-            and figures["test"]
-            and parent.model()[1]["settings"]["model"]["name"] == predictor.settings.model.name
-        ):
+        if (parent := _rating_parent(run, predictor)) and figures["test"]:
             figures["test"]["baselines"]["parent"] = against_parent(predictor, predictions, parent)
     with stage("scoring lists"):
         ranked = None if settings.ranker.name == "none" else next_item.finish(run, corpus)
@@ -179,6 +175,14 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     results.seal("report.json", report := report | {"seconds": stage_seconds()})
     storage.remove(f"{run.url}/terms")
     return report
+
+
+def _rating_parent(run: RunFolder, predictor: Predictor) -> RunFolder | None:
+    """The run that is updated, unless it had no ratings to learn from."""
+    if (parent := run.parent(predictor.corpus)) is None:
+        return None
+    files, _ = parent.model()
+    return parent if can_rate(reviews_for(Corpus(f"{files.url}/corpus", files), predictor.settings)) else None
 
 
 def _rating_figures(predictor: Predictor) -> tuple[np.ndarray, dict[str, Any]]:
