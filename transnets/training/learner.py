@@ -45,10 +45,10 @@ class RatingLearner:
             )
         self.predictor = replace(predictor, known=known, load_model=lambda: self.model)
         self.idle_steps = settings.model.target_steps
-        # A validation encodes each distinct document once, where an example has two. Then it weighs terms.
+        # A validation encodes each distinct document once, and weighs the terms. The shares are generous.
         pairs = known.pairs(predictor.validation_rows)
         documents = sum(len(np.unique(owners)) for owners in pairs) if predictor.reads_text else 0
-        self.validation_cost = documents / 2 + len(predictor.validation_rows) / 8
+        self.validation_cost = documents / 3 + len(predictor.validation_rows) / 5
 
     def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Batch]:
         predictor, lanes = self.predictor, self.group.share(self.order.batch_size)
