@@ -1,6 +1,7 @@
 """What a ranker is to beat. Each learns from the training rows, and reads the same histories."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,22 @@ from transnets.ranking.timeline import LENGTH, Histories, Timeline, luck
 from transnets.ranking.words import Words
 
 SASREC = Design(
-    width=64,
     plain=True,
-    input_dropout=0.3,
-    dropout=0.3,
+    input_dropout=0.4,
+    dropout=0.4,
+    id_spread=0.02,
     id_dropout=0,
     skip=0,
     temperature=0.125,
-    epochs=60,
-    steps=6000,
+    id_learning_rate=3e-3,
+    epochs=20,
+    steps=2400,
 )
 TUNING_ROWS = 4096
 RECENT = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # popularity counts this share of the training rows, the latest
-DECAYS = (0.3, 0.5, 0.7, 0.85, 0.95, 1.0)  # an event weighs this much of the one after it
-NEIGHBOURS, SHRINKAGES = (400, 100, 25), (0, 10, 100)
-PENALTIES = (20, 100, 500, 2500)
+DECAYS = (0.2, 0.4, 0.6, 0.75, 0.85, 0.95, 1.0)  # an event weighs this much of the one after it
+NEIGHBOURS, SHRINKAGES = (200, 1000, 40, 10), (20, 0, 200)
+PENALTIES = (200, 8, 40, 1000, 5000)
 EASE_ITEMS = 20_000  # the most popular. Its matrices take 12 bytes for each pair
 BLOCK = 1 << 24  # pairs of items whose cosines are held at once
 
@@ -60,6 +62,9 @@ class ItemToItem(Lister):
         self._places = np.full(len(popular.known) + 1, -1)
         self._places[items] = np.arange(len(items))
         self.known, self.settings = popular.known, settings
+
+    def with_decay(self, decay: float) -> "ItemToItem":
+        return ItemToItem(self._matrix, self._items, self._popular, **self.settings | {"decay": decay})
 
     def scores(self, asked: Histories) -> np.ndarray:
         places = self._places[asked.item.clip(max=len(self.known))]
@@ -101,14 +106,20 @@ class Sequential(Lister):
 def tuned(name: str, timeline: Timeline) -> Popularity | ItemToItem:
     """One of CLOSED_FORM, with the `settings` of the best NDCG@10 on a sample of the validation rows."""
     rows = timeline.held_out(Split.VALIDATION, TUNING_ROWS)
-    return max(
-        CLOSED_FORM[name](timeline),
-        key=lambda each: gains(ranks(each, timeline, rows, 10)[0], "ndcg", 10).sum(),
-    )
 
+    def ndcg(lister: Lister) -> float:
+        return gains(ranks(lister, timeline, rows, 10)[0], "ndcg", 10).sum()
 
-def _popularity(timeline: Timeline) -> Iterator[Popularity]:
-    return (Popularity(timeline, recent) for recent in RECENT)
+    def decayed(lister: ItemToItem) -> ItemToItem:
+        return max(map(lister.with_decay, DECAYS), key=ndcg)
+
+    if name == "popularity":
+        return max((Popularity(timeline, recent) for recent in RECENT), key=ndcg)
+    # The decay is chosen for the first matrix, then the matrix for that decay, and then the decay again.
+    listers = MATRICES[name](timeline)
+    leader = decayed(next(listers))
+    decay = leader.settings["decay"]
+    return decayed(max(chain([leader], (each.with_decay(decay) for each in listers)), key=ndcg))
 
 
 def _itemknn(timeline: Timeline) -> Iterator[ItemToItem]:
@@ -125,7 +136,7 @@ def _itemknn(timeline: Timeline) -> Iterator[ItemToItem]:
             pairs = (by_item[block] @ chosen).tocoo()
             own, other = block[pairs.row], pairs.col
             cosines = pairs.data / (norms[own] * norms[other] + shrinkage) * (own != other)
-            order = np.lexsort((-popular.standing[other], -cosines, own))
+            order = (own - cosines / np.float64(2) - popular.standing[other] * np.float64(1e-8)).argsort()
             place = np.arange(len(order)) - own[order].searchsorted(own[order])
             parts.append(
                 [each[place < max(NEIGHBOURS)] for each in (cosines[order], own[order], other[order], place)]
@@ -134,8 +145,7 @@ def _itemknn(timeline: Timeline) -> Iterator[ItemToItem]:
         for count in NEIGHBOURS:
             kept = place < count
             matrix = csr_array((cosines[kept], (own[kept], other[kept])), (len(items), len(items)))
-            for decay in DECAYS:
-                yield ItemToItem(matrix, items, popular, neighbours=count, shrinkage=shrinkage, decay=decay)
+            yield ItemToItem(matrix, items, popular, neighbours=count, shrinkage=shrinkage)
 
 
 def _ease(timeline: Timeline) -> Iterator[ItemToItem]:
@@ -150,8 +160,7 @@ def _ease(timeline: Timeline) -> Iterator[ItemToItem]:
         matrix = torch.linalg.cholesky(matrix)
         matrix = torch.cholesky_inverse(matrix).T  # it is symmetric, and comes by columns
         matrix.div_(-matrix.diagonal()).fill_diagonal_(0)
-        for decay in DECAYS:
-            yield ItemToItem(matrix.contiguous().numpy(), items, popular, penalty=penalty, decay=decay)
+        yield ItemToItem(matrix.contiguous().numpy(), items, popular, penalty=penalty)
 
 
 def _chosen(timeline: Timeline) -> csr_array:
@@ -160,8 +169,5 @@ def _chosen(timeline: Timeline) -> csr_array:
     return csr_array((np.ones(len(rows), np.float32), pairs), (reviews.users, reviews.items))
 
 
-CLOSED_FORM: dict[str, Callable[[Timeline], Iterator[Popularity | ItemToItem]]] = {
-    "popularity": _popularity,
-    "itemknn": _itemknn,
-    "ease": _ease,
-}
+MATRICES = {"itemknn": _itemknn, "ease": _ease}
+CLOSED_FORM = ("popularity", *MATRICES)

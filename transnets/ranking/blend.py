@@ -1,7 +1,7 @@
 """The blend: a small network that turns a candidate's features into its score."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ NEIGHBOURS, TERMS = ("next", "previous", "near"), ("listed", "said")
 WIDTHS = {
     "network": 1,
     **dict.fromkeys(("vector", "topics", *NEIGHBOURS, *TERMS), VIEWS),
-    "item": 5,  # its rows, whether it has none, how well it is liked, and two counts of its latest rows
+    "item": 5,  # its rows, whether none was trained on, how well it is liked, two counts of latest rows
     "trends": 4,  # its popularity around the time of the user's latest event
     "user": 5,  # the history's length, whether it has a time, how long ago it ended, its last gap and rating
 }
@@ -24,13 +24,14 @@ COLUMNS = {
     for (name, width), stop in zip(WIDTHS.items(), np.cumsum(list(WIDTHS.values())).tolist(), strict=True)
 }
 FEATURES = sum(WIDTHS.values())
+UNTRAINED = COLUMNS["item"].start + 1
 UNSCANNED = ("topics", "user")
 
 HIDDEN = 32
 LISTS, STEPS, CHECKS = 64, 1200, 12  # lists in a step; steps at most; looks at the lists that are set aside
 EPOCHS = 16
 RATE, DECAY = 0.01, 0.1
-FEWEST_LISTS = 50
+FEWEST_LISTS, SIEVE_LISTS = 50, 2048
 
 
 def weights(**groups: Iterable[float]) -> np.ndarray:
@@ -49,11 +50,15 @@ class Blend:
     hidden: np.ndarray
     bias: np.ndarray
     output: np.ndarray
-    sieve: np.ndarray  # a linear likeness of it, in the features that a scan of all items can afford
+    # A linear likeness of it, in the features that a scan of all items can afford. [2, FEATURES]: for the
+    # items that have no training row, which are judged by their words, and for the others.
+    sieve: np.ndarray
 
     @classmethod
     def of(cls, linear: np.ndarray) -> "Blend":
-        return cls(linear, np.zeros((FEATURES, 0), np.float32), linear[:0], linear[:0], linear)
+        return cls(
+            linear, np.zeros((FEATURES, 0), np.float32), linear[:0], linear[:0], np.stack([linear, linear])
+        )
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         parts = (torch.tensor(part) for part in (self.linear, self.hidden, self.bias, self.output))
@@ -103,18 +108,23 @@ class Blend:
                 kept.append((loss(aside).item(), [part.detach().numpy().copy() for part in unscaled()]))
         blend = Blend(*min(kept, key=lambda each: each[0])[1], self.sieve)  # type: ignore[call-arg]
         return blend._with_sieve(
-            features[order[:2048]].astype(np.float32), np.isfinite(offsets[order[:2048]])
+            features[order[:SIEVE_LISTS]].astype(np.float32), np.isfinite(offsets[order[:SIEVE_LISTS]])
         )
 
     def _with_sieve(self, features: np.ndarray, real: np.ndarray) -> "Blend":
         """Least squares within each list."""
-        both = np.concatenate([features, self(features)[..., None]], axis=2) * real[..., None]
-        both = (both - both.sum(axis=1, keepdims=True) / real.sum(axis=1)[:, None, None])[real]
+        scores, untrained = self(features)[..., None], features[..., UNTRAINED, None].copy()
         for name in UNSCANNED:
-            both[:, COLUMNS[name]] = 0
-        products = both.T @ both
-        sieve = np.linalg.solve(products[:-1, :-1] + np.eye(FEATURES), products[:-1, -1])
-        return Blend(self.linear, self.hidden, self.bias, self.output, sieve.astype(np.float32))
+            features[..., COLUMNS[name]] = 0
+        table = np.concatenate([features * untrained, features, scores], axis=2) * real[..., None]
+        table = (
+            table - table.sum(axis=1, keepdims=True) / real.sum(axis=1, dtype=np.float32)[:, None, None]
+        )[real]
+        products = table.T @ table
+        extra, common = np.split(
+            np.linalg.solve(products[:-1, :-1] + np.eye(2 * FEATURES), products[:-1, -1]), 2
+        )
+        return replace(self, sieve=np.array([common + extra, common], np.float32))
 
 
 def _scores(features: Tensor, linear: Tensor, hidden: Tensor, bias: Tensor, output: Tensor) -> Tensor:

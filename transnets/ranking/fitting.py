@@ -101,8 +101,8 @@ def _cold(ranker: Ranker, rows: np.ndarray, random: np.random.Generator) -> Iter
     pool = random.permutation(np.flatnonzero(ranker.known))[: max(len(rows), DEPTH)]
     originals = np.union1d(pool, reviews.item[rows])
     entries = sparse(ranker.items.take(originals), "listed")
-    blank = ranker.items.take(np.full(len(originals), count))
-    twinned = ranker.reworded(count + np.arange(len(originals)), blank | columns(listed=entries))
+    numbers = count + np.arange(len(originals))
+    twinned = ranker.reworded(numbers, ranker.items.take(numbers) | columns(listed=entries))
 
     reviewed = originals[(entries.weights[:, 0] == 0) | (random.random(len(originals)) < 0.5)]
     told = random.permutation(timeline.training[np.isin(reviews.item[timeline.training], reviewed)])
@@ -113,6 +113,7 @@ def _cold(ranker: Ranker, rows: np.ndarray, random: np.random.Generator) -> Iter
     twinned = twinned.add(
         reviews.user[told], twins, reviews.rating[told], reviews.time[told], reviews.texts.take(told)
     )
+    twinned = twinned.reworded(numbers, twinned.items.take(numbers), apart=originals)
 
     for part, asked in timeline.batches(rows, ranker.batch_size):
         target = reviews.item[part][:, None]

@@ -24,6 +24,7 @@ TREND_CELLS, FEWEST_PERIODS, MOST_PERIODS = 1 << 24, 16, 256  # the cells are pe
 LEVEL = np.float32(1 / 16)  # a trend's byte counts these, of log(1 + rows)
 LATEST, LATELY = 0.01, 0.06  # of the training rows
 USUAL_LIKING, LIKING_SHRINKAGE = 0.7, 5
+LENDERS, BORROWED = 12, 2.5  # items that lend to a new one, and their weight beside its own topics
 
 
 class Tally(IntEnum):
@@ -45,8 +46,8 @@ def columns(**named: Sparse) -> Table:
     return {f"{name}.{part}": array for name, rows in named.items() for part, array in rows._asdict().items()}
 
 
-def with_vectors(table: Table, vectors: np.ndarray) -> Table:
-    return table | {"vector": unit(vectors), "length": np.linalg.norm(vectors, axis=1, keepdims=True)}
+def parted(vectors: np.ndarray) -> Table:
+    return {"vector": unit(vectors), "length": np.linalg.norm(vectors, axis=1, keepdims=True)}
 
 
 def tallies(item: np.ndarray, items: int, parts: dict[Tally, np.ndarray]) -> np.ndarray:
@@ -61,7 +62,7 @@ def standing(sums: np.ndarray) -> np.ndarray:
     rows, liked, latest, lately = np.moveaxis(sums, -1, 0)[:4]
     features = (
         np.log1p(rows),
-        rows == 0,
+        rows == sums[..., Tally.ADDED],
         liked / (rows + LIKING_SHRINKAGE),
         np.log1p(latest),
         np.log1p(lately),
@@ -81,7 +82,7 @@ def trained_table(timeline: Timeline, words: Words, vectors: np.ndarray) -> Tabl
     }
     near = {name: signals.neighbours(user, item, items, *window) for name, window in WINDOWS.items()}
     table = columns(listed=words.listed, said=words.said, **near)
-    return with_vectors(table | {"topics": words.topics, "tallies": tallies(item, items, parts)}, vectors)
+    return table | {"topics": words.topics, "tallies": tallies(item, items, parts)} | parted(vectors)
 
 
 def newest(times: np.ndarray, share: float) -> np.ndarray:
@@ -118,12 +119,21 @@ def trends(timeline: Timeline, items: int) -> Table:
     return {"edges": edges, "levels": levels}
 
 
+def learnt(table: Table) -> np.ndarray:
+    """Which items had a training row, and so have an id that the network has learnt."""
+    return table["tallies"][:, Tally.ROWS] > table["tallies"][:, Tally.ADDED]
+
+
+def codes(table: Table, name: str) -> Table:
+    return dict(zip((f"{name}.codes", f"{name}.scales"), signals.quantised(table[name]), strict=True))
+
+
 def indexed(table: Table, tokens: int) -> Table:
     """What a scan of the table's items reads."""
-    index = {"standing": standing(table["tallies"]), "known": table["tallies"][:, Tally.ROWS] > 0}
-    index["known"] |= table["listed.weights"][:, 0] > 0
-    for name in ("vector", "topics"):
-        index[f"{name}.codes"], index[f"{name}.scales"] = signals.quantised(table[name])
+    sums = table["tallies"]
+    index = {"standing": np.ascontiguousarray(standing(sums).T), "learnt": learnt(table)}
+    index["known"] = (sums[:, Tally.ROWS] > 0) | (table["listed.weights"][:, 0] > 0)
+    index |= codes(table, "vector") | codes(table, "topics")
     return index | columns(
         **{name: Sparse(*signals.postings(*sparse(table, name), tokens)) for name in TERMS}
     )
@@ -175,6 +185,22 @@ class Items:
             return self.table, items
         distinct = np.unique(items[items >= 0])
         return self.take(distinct), np.where(items < 0, -1, distinct.searchsorted(items)).astype(np.int32)
+
+    def borrowing(self, table: Table, vectors: np.ndarray, apart: np.ndarray | None = None) -> Table:
+        """`table` with `vectors`. An item with no id borrows from the trained items that share its terms.
+
+        Exact words, such as a brand or a series, tell what the topics lose. Row i leaves out item `apart[i]`.
+        """
+        new = np.flatnonzero(~learnt(table))
+        apart, borrowed = np.full(len(new), -1) if apart is None else apart[new], np.zeros_like(vectors[new])
+        for name in TERMS:
+            terms = Sparse(*(part[new] for part in sparse(table, name)))
+            keys, products = signals.nearest(
+                terms, sparse(self.index, name), self.index["learnt"], apart, LENDERS
+            )
+            borrowed += Sparse(keys, products**2).matrix(self.trained) @ self.table["vector"]
+        vectors[new] += BORROWED * np.linalg.norm(vectors[new], axis=1, keepdims=True) * unit(borrowed)
+        return table | parted(vectors)
 
     def including(self, items: np.ndarray, table: Table, tokens: int) -> "Items":
         """With `table` as the rows of `items`, which are distinct."""

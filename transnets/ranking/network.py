@@ -30,6 +30,7 @@ class Design:
     temperature: float = 0.1  # of the cosines
     input_dropout: float = 0.3
     dropout: float = 0.2
+    id_spread: float = 0.1  # at the start
     id_dropout: float = 0.2  # how often an item is known by its words alone, as a new one will be
     skip: float = 0.2  # how often the target is the event after the next
     lanes: int = 64  # windows in a batch, at most

@@ -19,14 +19,15 @@ from transnets.ranking.items import (
     Items,
     Table,
     Tally,
+    codes,
     columns,
     indexed,
+    learnt,
     sparse,
     standing,
     tallies,
     trained_table,
     trends,
-    with_vectors,
 )
 from transnets.ranking.lists import Limits, Lister, Top, best, stacked
 from transnets.ranking.network import Design, Network, gap_steps
@@ -89,8 +90,11 @@ class Ranker(Lister):
     def of(cls, timeline: Timeline, words: Words, network: Network) -> Self:
         """All that comes from the training rows. `fitting.fit_ranker` goes on to fit the blends."""
         state = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
-        table = trained_table(timeline, words, state.pop("ids") + words.topics @ state["topics"])
-        items = Items.of(table, indexed(table, len(words.lexicon.basis)))
+        vectors = state.pop("ids") + words.topics @ state["topics"]
+        table = trained_table(timeline, words, vectors)
+        index = indexed(table, len(words.lexicon.basis))
+        table = Items.of(table, index).borrowing(table, vectors)
+        items = Items.of(table, index | codes(table, "vector"))
         network, periods = _network(network.design, state), trends(timeline, len(items))
         blends = Blend.of(DEFAULT), Blend.of(POPULAR)
         return cls(timeline, words.lexicon, network, items, periods, *blends, timeline.scale)
@@ -135,9 +139,8 @@ class Ranker(Lister):
 
     def lend(self, network: Network) -> None:
         """Copy the weights into a network of the same design, which may have more items."""
-        table, ids = self.items.table, network.ids.clone()
-        learnt = np.flatnonzero(table["tallies"][:, Tally.ROWS])
-        ids[learnt] = torch.from_numpy(self._ids(table)[learnt])
+        ids, old = network.ids.clone(), np.flatnonzero(self.items.index["learnt"])
+        ids[old] = torch.from_numpy(self._ids(self.items.table)[old])
         network.load_state_dict(self.network.state_dict() | {"ids": ids})
 
     @cached_property
@@ -212,7 +215,7 @@ class Ranker(Lister):
     def user_vectors(self, asked: Histories) -> np.ndarray:
         """Their inner products with `item_vectors` are the part of the sieve that needs no sparse feature."""
         parts = (
-            self._probe(self.queries(asked[part]), self.blend.sieve, "vector")
+            self._probe(self.queries(asked[part]), self.blend.sieve, "vector")[:, 1]
             for part in self._parts(len(asked))
         )
         vectors = np.concatenate([np.zeros((0, self.network.design.width), np.float32), *parts])
@@ -220,7 +223,7 @@ class Ranker(Lister):
 
     def item_vectors(self) -> np.ndarray:
         """[items, width + 1]. The last column is what the item scores today whoever asks."""
-        items, sieve = self.items, self.blend.sieve
+        items, sieve = self.items, self.blend.sieve[1]
         vectors, sums = (
             items.whole(items.table[name].T, items.changed_table[name].T).T for name in ("vector", "tallies")
         )
@@ -260,17 +263,18 @@ class Ranker(Lister):
         listed = self.lexicon.listed(entries.take(len(items) - 1 - last))
         return self.reworded(distinct, self.items.take(distinct) | columns(listed=listed))
 
-    def reworded(self, items: np.ndarray, table: Table) -> Self:
+    def reworded(self, items: np.ndarray, table: Table, apart: np.ndarray | None = None) -> Self:
         """With `table` as the rows of `items`, and with topics and vectors that follow its terms."""
         if not len(items):
             return self
         topics = self.lexicon.topics(sparse(table, "listed"), sparse(table, "said"))
         vectors = self._ids(table) + topics @ self.network.topics.detach().numpy()
-        table = with_vectors(table | {"topics": topics}, vectors)
+        table = self.items.borrowing(table | {"topics": topics}, vectors, apart)
         return replace(self, items=self.items.including(items, table, len(self.lexicon.basis)))
 
     def _ids(self, table: Table) -> np.ndarray:
-        return table["vector"] * table["length"] - table["topics"] @ self.network.topics.detach().numpy()
+        ids = table["vector"] * table["length"] - table["topics"] @ self.network.topics.detach().numpy()
+        return ids * learnt(table)[:, None]
 
     def _top(self, asked: Histories, k: int, limits: Limits) -> Top:
         top, empty = best(np.zeros((len(asked), 0)), k), asked.item[:, 0] < 0
@@ -300,7 +304,7 @@ class Ranker(Lister):
 
     def _best(self, queries: Queries, blend: Blend, k: int, limits: Limits) -> Top:
         sieved = limits.apply(self.sieve(queries, blend.sieve))
-        cut = max(0, sieved.shape[1] - max(SHORTLIST, 4 * k))
+        cut = max(0, sieved.shape[1] - max(SHORTLIST, 4 * k, len(self.known) // 1000))
         shortlist = np.sort(sieved.argpartition(cut, axis=1)[:, cut:].astype(np.int32), axis=1)
         scores = blend(self.features(queries, shortlist))
         scores[np.take_along_axis(sieved, shortlist, axis=1) == -np.inf] = -np.inf
@@ -335,33 +339,35 @@ class Ranker(Lister):
         }
 
     def _probe(self, queries: Queries, sieve: np.ndarray, name: str) -> np.ndarray:
-        """One vector for all the sieve's inner products with the items' arrays of that name."""
-        probe = sieve[COLUMNS[name]] @ queries.means[name]
-        return probe + sieve[COLUMNS["network"]] * queries.state if name == "vector" else probe
+        """[queries, kinds, width]: one vector for all the sieve's products with the items' `name`."""
+        probe = sieve[:, COLUMNS[name]] @ queries.means[name]
+        return probe + sieve[:, COLUMNS["network"]] * queries.state[:, None] if name == "vector" else probe
 
     def sieve(self, queries: Queries, sieve: np.ndarray) -> np.ndarray:
         """[queries, items]: nearly the features' products with `sieve`."""
 
         def scanned(index: Table) -> np.ndarray:
-            scores = np.tile(index["standing"] @ sieve[COLUMNS["item"]], (len(queries.state), 1))
+            kinds, scores = index["learnt"], np.zeros((len(queries.state), len(index["learnt"])), np.float32)
+            signals.add_standing(
+                scores, index["standing"], np.ascontiguousarray(sieve[:, COLUMNS["item"]]), kinds
+            )
             for name in ("vector", "topics"):
                 if (probe := self._probe(queries, sieve, name)).any():
-                    signals.add_products(
-                        scores, *signals.quantised(probe), index[f"{name}.codes"], index[f"{name}.scales"]
-                    )
+                    coded = index[f"{name}.codes"], index[f"{name}.scales"]
+                    signals.add_products(scores, *signals.quantised(probe), *coded, kinds)
             for name in TERMS:
-                signals.add_terms(scores, queries.profiles[name], sieve[COLUMNS[name]], *sparse(index, name))
+                weights = np.ascontiguousarray(sieve[:, COLUMNS[name]])
+                signals.add_terms(scores, queries.profiles[name], weights, sparse(index, name), kinds)
             return scores
 
         items, changed = self.items, None
         if len(items.changed):
-            sums = items.changed_table["tallies"]
-            fresh = np.log1p(sums[:, Tally.ADDED]) * (sums[:, Tally.ADDED] == sums[:, Tally.ROWS])
-            changed = scanned(items.changed_index) + fresh * sieve[COLUMNS["trends"]].sum()
+            fresh = np.log1p(items.changed_table["tallies"][:, Tally.ADDED]) * ~items.changed_index["learnt"]
+            changed = scanned(items.changed_index) + fresh * sieve[0, COLUMNS["trends"]].sum()
         scores = items.whole(scanned(items.index), changed)
-        signals.add_trends(scores, self.trends["levels"], queries.period, sieve[COLUMNS["trends"]] * LEVEL)
+        signals.add_trends(scores, self.trends["levels"], queries.period, sieve[1, COLUMNS["trends"]] * LEVEL)
         for name in NEIGHBOURS:
-            signals.add_neighbours(scores, queries.profiles[name], sieve[COLUMNS[name]])
+            signals.add_neighbours(scores, queries.profiles[name], sieve[1, COLUMNS[name]])
         return scores
 
     def features(self, queries: Queries, candidates: np.ndarray) -> np.ndarray:

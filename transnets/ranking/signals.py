@@ -8,10 +8,8 @@ import numpy as np
 from transnets.ranking.words import Sparse, keep_heaviest
 
 VIEWS = 4  # weightings of a history's events
-POSTINGS, QUERY_TERMS = (
-    128,
-    32,
-)  # the scan follows a query's heaviest terms to the items where they weigh most
+# The scan follows a query's heaviest terms to the items where they weigh most.
+POSTINGS, QUERY_TERMS = 128, 32
 SHRINKAGE = 3  # added to both items' counts in a cosine
 
 
@@ -170,21 +168,36 @@ def dots(asked: np.ndarray, table: np.ndarray, places: np.ndarray) -> np.ndarray
 
 def quantised(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """int8 codes, and each row's scale."""
-    scales = np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127
-    return (vectors / scales[:, None]).round().astype(np.int8), scales
+    scales = np.maximum(np.abs(vectors).max(axis=-1), 1e-9) / 127
+    return (vectors / scales[..., None]).round().astype(np.int8), scales
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def add_products(
-    scores: np.ndarray, asked: np.ndarray, asked_scales: np.ndarray, codes: np.ndarray, scales: np.ndarray
+    scores: np.ndarray,
+    asked: np.ndarray,
+    asked_scales: np.ndarray,
+    codes: np.ndarray,
+    scales: np.ndarray,
+    kinds: np.ndarray,
 ) -> None:
-    """To `scores` [queries, items], the inner products of two sets of `quantised` vectors."""
+    """The products of `quantised` vectors, of which a query has one for each kind of item."""
     for query in range(len(asked)):
         for item in range(len(codes)):
-            total = np.int32(0)
+            total, kind = np.int32(0), np.uint8(kinds[item])
             for column in range(codes.shape[1]):
-                total = np.int32(total + np.int32(asked[query, column]) * np.int32(codes[item, column]))
-            scores[query, item] += np.float32(total) * scales[item] * asked_scales[query]
+                total = np.int32(total + np.int32(asked[query, kind, column]) * np.int32(codes[item, column]))
+            scores[query, item] += np.float32(total) * scales[item] * asked_scales[query, kind]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def add_standing(scores: np.ndarray, standing: np.ndarray, weights: np.ndarray, kinds: np.ndarray) -> None:
+    """`standing` is [features, items], and `weights` [2 kinds, features]."""
+    for line in scores:
+        for feature in range(len(standing)):
+            first, second = weights[0, feature], weights[1, feature]
+            for item in range(len(line)):
+                line[item] += standing[feature, item] * (second if kinds[item] else first)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
@@ -208,17 +221,50 @@ def add_neighbours(scores: np.ndarray, asked: Profiles, weights: np.ndarray) -> 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def add_terms(
-    scores: np.ndarray, asked: Profiles, weights: np.ndarray, items: np.ndarray, heaviest: np.ndarray
+    scores: np.ndarray, asked: Profiles, weights: np.ndarray, holders: Sparse, kinds: np.ndarray
 ) -> None:
-    """The larger part of the weighted `overlaps` with every item, given their `postings`."""
+    """Most of the `overlaps` with every item, given their `postings`. `weights` is [2 kinds, VIEWS]."""
     for query in range(len(scores)):
         first, last = asked.starts[query], asked.starts[query + 1]
-        totals = np.zeros(last - first, np.float32)
-        for entry in range(first, last):
-            for view in range(VIEWS):
-                totals[entry - first] += weights[view] * asked.sums[entry, view]
-        terms, sums = np.zeros(QUERY_TERMS, np.int32), np.zeros(QUERY_TERMS, np.float32)
-        keep_heaviest(asked.keys[first:last], totals, terms, sums)
-        for place, term in enumerate(terms):
-            for column in range(items.shape[1] if sums[place] else 0):
-                scores[query, items[term, column]] += sums[place] * heaviest[term, column]
+        totals = np.zeros((3, last - first), np.float32)  # for each kind, and then the larger
+        for entry in range(last - first):
+            for kind in range(2):
+                for view in range(VIEWS):
+                    totals[kind, entry] += weights[kind, view] * asked.sums[first + entry, view]
+                totals[2, entry] = max(totals[2, entry], totals[kind, entry])
+        entries, largest = np.zeros(QUERY_TERMS, np.int32), np.zeros(QUERY_TERMS, np.float32)
+        keep_heaviest(np.arange(last - first, dtype=np.int32), totals[2], entries, largest)
+        for entry in entries[: np.count_nonzero(largest)]:
+            term = asked.keys[first + entry]
+            for column, item in enumerate(holders.keys[term]):
+                scores[query, item] += totals[np.uint8(kinds[item]), entry] * holders.weights[term, column]
+
+
+@numba.njit(cache=True, nogil=True)
+def nearest(
+    terms: Sparse, holders: Sparse, usable: np.ndarray, apart: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of `terms`, the `usable` items that overlap it most, but for its own one of `apart`.
+
+    `holders` are the items' `postings`.
+    """
+    keys, products = np.zeros((len(apart), width), np.int32), np.zeros((len(apart), width), np.float32)
+    room = terms.keys.shape[1] * holders.keys.shape[1]
+    found, sums = np.empty(room, np.int32), np.empty(room, np.float32)
+    entries = np.zeros(len(usable), np.uint16)
+    for row in range(len(apart)):
+        count = 0
+        for place, term in enumerate(terms.keys[row]):
+            for column, item in enumerate(holders.keys[term]):
+                product = terms.weights[row, place] * holders.weights[term, column]
+                if not product:
+                    break
+                if usable[item] and item != apart[row]:
+                    if not entries[item]:
+                        found[count], sums[count], entries[item] = item, 0, count + 1
+                        count += 1
+                    sums[entries[item] - 1] += product
+        for item in found[:count]:
+            entries[item] = 0
+        keep_heaviest(found[:count], sums[:count], keys[row], products[row])
+    return keys, products

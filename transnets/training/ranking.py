@@ -210,7 +210,9 @@ class RankingLearner:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             self.model = Network(design, len(words.topics))
-            self.model.ids.normal_(std=0.1).mul_(torch.from_numpy(self._batches.counts > 0)[:, None])
+            self.model.ids.normal_(std=design.id_spread).mul_(
+                torch.from_numpy(self._batches.counts > 0)[:, None]
+            )
             noise = torch.rand(NOISE + design.window * design.width)
         if start:
             start.lend(self.model)
