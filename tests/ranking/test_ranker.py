@@ -173,3 +173,17 @@ def test_a_corpus_with_hardly_a_sequence_still_gives_a_ranker(kept):
     ranker = ranker_of(reviews := with_rows(reviews, np.arange(len(reviews.user))[kept]))
     items = ranker.top(ranker.timeline.of_users([-1]), 100).items[0]
     assert set(items[items >= 0]) == set(reviews.item)
+
+
+def test_a_new_item_borrows_from_the_trained_item_with_its_exact_words():
+    brands = [
+        [*about([item])[0], 100 + item // DEPARTMENTS * 2, 101 + item // DEPARTMENTS * 2]
+        for item in range(ITEMS)
+    ]
+    timeline, words, learner = learner_of(
+        replace(shop(), texts=no_texts(2800)), texts_of(brands + brands[:40])
+    )
+    learner.model.topics.data *= 0.01  # or the topics would tell as much
+    vectors = Ranker.of(timeline, words, learner.model).item_vectors()[:, :-1]
+    nearest = (vectors[ITEMS:] @ vectors[:ITEMS].T).argmax(axis=1)
+    assert np.mean(nearest == np.arange(40)) > 0.9

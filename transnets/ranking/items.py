@@ -186,12 +186,14 @@ class Items:
         distinct = np.unique(items[items >= 0])
         return self.take(distinct), np.where(items < 0, -1, distinct.searchsorted(items)).astype(np.int32)
 
-    def borrowing(self, table: Table, vectors: np.ndarray, apart: np.ndarray | None = None) -> Table:
+    def borrowing(
+        self, vectors: np.ndarray, table: Table, with_id: np.ndarray, apart: np.ndarray | None = None
+    ) -> Table:
         """`table` with `vectors`. An item with no id borrows from the trained items that share its terms.
 
         Exact words, such as a brand or a series, tell what the topics lose. Row i leaves out item `apart[i]`.
         """
-        new = np.flatnonzero(~learnt(table))
+        new = np.flatnonzero(~with_id)
         apart, borrowed = np.full(len(new), -1) if apart is None else apart[new], np.zeros_like(vectors[new])
         for name in TERMS:
             terms = Sparse(*(part[new] for part in sparse(table, name)))

@@ -90,10 +90,11 @@ class Ranker(Lister):
     def of(cls, timeline: Timeline, words: Words, network: Network) -> Self:
         """All that comes from the training rows. `fitting.fit_ranker` goes on to fit the blends."""
         state = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+        with_id = state["ids"].any(axis=1)  # the timeline may have rows that the network was not trained on
         vectors = state.pop("ids") + words.topics @ state["topics"]
         table = trained_table(timeline, words, vectors)
         index = indexed(table, len(words.lexicon.basis))
-        table = Items.of(table, index).borrowing(table, vectors)
+        table = Items.of(table, index | {"learnt": with_id}).borrowing(vectors, table, with_id)
         items = Items.of(table, index | codes(table, "vector"))
         network, periods = _network(network.design, state), trends(timeline, len(items))
         blends = Blend.of(DEFAULT), Blend.of(POPULAR)
@@ -269,7 +270,7 @@ class Ranker(Lister):
             return self
         topics = self.lexicon.topics(sparse(table, "listed"), sparse(table, "said"))
         vectors = self._ids(table) + topics @ self.network.topics.detach().numpy()
-        table = self.items.borrowing(table | {"topics": topics}, vectors, apart)
+        table = self.items.borrowing(vectors, table | {"topics": topics}, learnt(table), apart)
         return replace(self, items=self.items.including(items, table, len(self.lexicon.basis)))
 
     def _ids(self, table: Table) -> np.ndarray:
