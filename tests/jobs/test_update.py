@@ -77,7 +77,9 @@ def test_an_updated_corpus_has_the_rows_and_splits_of_one_prepared_anew(tmp_path
     run = update(tmp_path / "run", pd.DataFrame([corrected, *rows[800:]]), tmp_path / "next")
     whole = corpus_of(tmp_path / "whole", [corrected, *rows[1:]])
     assert rows_of(Corpus(f"{run.folder}/corpus")) == rows_of(whole)
-    assert run.report["test"]["baselines"]["parent"]["rows"] == whole.manifest.splits["test"]
+    assert run.report["test"]["baselines"]["parent"]["mse"] == pytest.approx(
+        run.report["test"]["mse"], rel=0.2
+    )
 
 
 def test_a_forgotten_user_leaves_no_name_text_word_or_embedding(tmp_path, update):

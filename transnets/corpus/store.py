@@ -106,6 +106,11 @@ class Corpus:
         return Corpus, (self.url,)
 
     @property
+    def parent(self) -> dict[str, Any] | None:
+        """If an update wrote this corpus: the `url` and the model's `stamp` of the run before it."""
+        return self.manifest.source[0] if self.manifest.source[0].get("as") == "parent" else None
+
+    @property
     def scale(self) -> tuple[float, float]:
         low, high = self.manifest.scale
         return low, high

@@ -21,7 +21,6 @@ from transnets.predictor.known import Known
 from transnets.predictor.predictor import Predictor
 from transnets.predictor.stacking import Weight, stack
 from transnets.predictor.tastes import fit_tastes
-from transnets.runs.folder import RunFolder
 
 SAMPLE_REVIEWS = 10_000
 
@@ -30,7 +29,8 @@ def assess(predictor: Predictor, split: Split, predictions: np.ndarray) -> dict[
     """The report's figures for the predictions of one split."""
     ratings, others = baselines(predictor, split)
     figures = {name: against(predictions, other, ratings) for name, other in others.items()}
-    if split == Split.TEST and predictor.reads_text and figures["biases"]["interval"][1] < 0:
+    controlled = split == Split.TEST and predictor.reads_text and not predictor.corpus.parent
+    if controlled and figures["biases"]["interval"][1] < 0:
         figures["other_words"] = against(predictions, control(predictor).predict_split(split), ratings)
     return {"rows": len(ratings), **errors(predictions, ratings), "baselines": figures}
 
@@ -75,14 +75,12 @@ def against(predictions: np.ndarray, baseline: np.ndarray, ratings: np.ndarray) 
     )
 
 
-def against_parent(predictor: Predictor, predictions: np.ndarray, run: RunFolder) -> dict[str, Any]:
-    """The run that was updated as a baseline, on the test rows that it has not learnt from either."""
-    parent, known = Predictor.load(run.url, "train", predictor.settings.model.name), predictor.known
+def against_parent(predictor: Predictor, predictions: np.ndarray, parent: Predictor) -> dict[str, Any]:
+    """The run that was updated as a baseline. It has not learnt from any test row either."""
+    known = predictor.known
     rows = known.reviews.rated(known.reviews.rows(Split.TEST))
     users, items = map(parent.known.within, SIDES, known.pairs(rows))
-    fresh = parent.known.index.own_review(users, items) < 0
-    theirs = parent.predict(users[fresh], items[fresh])
-    return {"rows": len(theirs)} | against(predictions[fresh], theirs, known.ratings(rows[fresh]))
+    return against(predictions, parent.predict(users, items, np.full(len(rows), -1)), known.ratings(rows))
 
 
 def control(predictor: Predictor) -> Predictor:

@@ -41,6 +41,8 @@ def verdict(test: dict[str, Any], scale: tuple[float, float]) -> str:
         return f"The text did not help: test MSE is {_share(biases)} above the biases', which read no text."
     if high >= 0:
         return "The text did not measurably help: the model is level with the biases, which read no text."
+    if control is None:
+        return f"Test MSE is {_share(biases)} below the biases'. An update has no control for the text."
     if control["interval"][1] >= 0:
         return (
             f"The text did not measurably help: the model beats the biases by {_share(biases)}, "

@@ -40,7 +40,7 @@ from transnets.predictor.known import Extended, Known, NewReviews, can_rate, rev
 from transnets.predictor.network import Encoded, Network
 from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases
 from transnets.predictor.stacking import Weight, stack
-from transnets.predictor.tastes import TERMS, Tastes, fit_tastes, fold_in
+from transnets.predictor.tastes import TERMS, Tastes, carry_over, fit_tastes, fold_in
 from transnets.predictor.words import WordLayer, fit_words
 from transnets.progress import Progress
 from transnets.ranking.ranker import Ranker
@@ -73,15 +73,20 @@ class Predictor:
     load_ranker: Callable[[], Ranker] | None = None
 
     @classmethod
-    def fit(cls, settings: Settings, corpus: Corpus) -> "Predictor":
-        """Fit the closed-form terms to the training split. The network is untrained."""
+    def fit(cls, settings: Settings, corpus: Corpus, parent: "Predictor | None" = None) -> "Predictor":
+        """Fit the closed-form terms to the training split. The network is untrained.
+
+        An update takes over what its `parent` has tuned, which is most of the work.
+        """
         known = Known.of(corpus, settings, Split.TRAIN)
         if not can_rate(known.reviews):
             settings = override(settings, {"model.name": "mean", "model.biases": False})
             return cls(settings, known, Shrinkage(0, 0), _builder(settings, corpus))
-        shrinkage = tune_shrinkage(known.reviews, corpus.scale)
-        predictor = cls(settings, known, shrinkage, _builder(settings, corpus))
-        predictor._fit_terms()
+        shrinkage = parent.shrinkage if parent else tune_shrinkage(known.reviews, corpus.scale)
+        predictor = cls(
+            settings, known, shrinkage, _builder(settings, corpus), phrases=parent.phrases if parent else None
+        )
+        predictor._fit_terms(parent.tastes or None if parent else None)
         predictor.weights |= {name: Weight(float(name in predictor.tastes)) for name in TERMS}
         return predictor
 
@@ -89,7 +94,7 @@ class Predictor:
         """Knowing all three splits, from which each closed-form part has learnt. The weights stay."""
         whole = replace(self, known=Known.of(self.corpus, self.settings, *Split))
         whole._fit_terms(self.tastes)
-        if self.phrases:
+        if self.phrases and not self.corpus.parent:
             whole.phrases = fit_phrases(whole.known.reviews, np.arange(whole.known.reviews.complete))
         return whole
 
@@ -98,7 +103,9 @@ class Predictor:
         if model.word_layer and self.reads_text and reviews.complete:
             self.words = fit_words(self.biases, len(self.corpus.vectors), model.penalty)
             self.word_outputs = self.words.read(reviews.texts)
-        if model.traits and model.biases and self.reads_text:
+        if tuned and self.corpus.parent:
+            self.tastes = carry_over(tuned, self.known, self.biases)
+        elif model.traits and model.biases and self.reads_text:
             self.tastes = fit_tastes(self.known, self.biases, model.traits, tuned)
 
     def solved(self) -> dict[str, Tensor]:
@@ -115,7 +122,7 @@ class Predictor:
             fitted.blend = (self.biases.mean, 1.0, 0.0)  # the target network learnt ratings less their mean
         held_out, rows = (each[each < reviews.complete] for each in (self.validation_rows, self.known.rows))
         if "estimate" in self.kind.answers and self.words and len(rows) and len(held_out):
-            fitted.phrases, held_out = fit_phrases(reviews, rows), held_out[:BLEND_ROWS]
+            fitted.phrases, held_out = self.phrases or fit_phrases(reviews, rows), held_out[:BLEND_ROWS]
             texts = reviews.texts.take(held_out)
             fitted.blend = fit_blend(fitted.reader("estimate"), texts, reviews.rating[held_out])
         if self.rates:
@@ -231,7 +238,12 @@ class Predictor:
         added = self._reranked(lambda ranker: ranker.add(new.user, new.item, ratings, new.time, new.tokens))
         grown = replace(self, known=known, word_outputs=outputs, encoded=encoded, load_ranker=added)
         if self.tastes:
-            grown.tastes = fold_in(self.tastes, known, grown.biases)
+            grown.tastes = fold_in(
+                self.tastes,
+                known,
+                grown.biases,
+                {side: np.flatnonzero(mask) for side, mask in known.changed.items()},
+            )
         return grown
 
     def described(self, items: np.ndarray, entries: Texts) -> "Predictor":

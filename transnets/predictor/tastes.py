@@ -17,7 +17,7 @@ from transnets.corpus.histories import OTHER, SIDES, Side
 from transnets.corpus.reviews import Split
 from transnets.kernels.ridge import Solution, solve_each
 from transnets.predictor.biases import Biases, Effects, Product
-from transnets.predictor.known import Extended, Known
+from transnets.predictor.known import Known
 from transnets.predictor.traits import Traits, fit_traits
 from transnets.progress import Progress
 
@@ -165,15 +165,27 @@ def fit_tastes(
     return fitted
 
 
-def fold_in(old: dict[str, Tastes], known: Extended, biases: Biases) -> dict[str, Tastes]:
-    """The owners of the new reviews get new traits and new regressions. Everyone else keeps theirs."""
+def carry_over(old: dict[str, Tastes], known: Known, biases: Biases) -> dict[str, Tastes]:
+    """Everyone gets new traits and regressions, under the old axes and priors. Forgotten ids leave those."""
+    kept = {}
+    for name, tastes in old.items():
+        peers, ids = tastes.traits.peers, getattr(known.reviews, TERMS[name])
+        present = np.bincount(ids, minlength=len(peers.weights))[: len(peers.weights)] > 0
+        peers = peers._replace(weights=peers.weights * present, basis=peers.basis * present[:, None])
+        kept[name] = tastes._replace(traits=tastes.traits._replace(peers=peers), left_out=tastes.left_out[:0])
+    return fold_in(kept, known, biases, {side: np.arange(len(getattr(biases, side)) - 1) for side in SIDES})
+
+
+def fold_in(
+    old: dict[str, Tastes], known: Known, biases: Biases, changed: dict[Side, np.ndarray]
+) -> dict[str, Tastes]:
+    """The `changed` owners get new traits and new regressions. Everyone else keeps theirs."""
     folded, reviews = dict[str, Tastes](), known.reviews
-    changed = {side: np.flatnonzero(mask) for side, mask in known.changed.items()}
     for name, tastes in old.items():
         side = TERMS[name]
-        other, owners = OTHER[side], len(known.changed[side])
+        other, owners = OTHER[side], len(getattr(biases, side))
         tastes = tastes._replace(
-            features=_grown(tastes.features, len(known.changed[other])),
+            features=_grown(tastes.features, len(getattr(biases, other))),
             weights=_grown(tastes.weights, owners),
             noise=_grown(tastes.noise, owners),
             left_out=np.pad(tastes.left_out, (0, len(reviews.user) - len(tastes.left_out))),

@@ -111,8 +111,7 @@ class RunFolder:
 
     def parent(self, corpus: Corpus) -> "RunFolder | None":
         """The run that this one updates, from whose weights it starts. A finished one can do without."""
-        source = corpus.manifest.source[0]
-        if source.get("as") != "parent" or corpus.url != f"{self.url}/corpus":
+        if (source := corpus.parent) is None or corpus.url != f"{self.url}/corpus":
             return None
         with suppress(UserError):
             if (parent := RunFolder(source["url"])).model()[0].version == source["stamp"]:

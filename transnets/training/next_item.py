@@ -30,7 +30,7 @@ from transnets.training.ranking import best_network, train_network
 DESIGNS = {"default": Design(), "sasrec": SASREC}  # the rankers that have a network to train
 UPDATE_RATE = 0.3  # of the learning rates, when going on from an older run's weights
 # The report ranks every test row, unless that is more than so many scores. An update's is quicker.
-REPORT_SCORES, UPDATE_ROWS, VALIDATION_ROWS = 5 * 10**9, 10_000, 5000
+REPORT_SCORES, UPDATE_ROWS, VALIDATION_ROWS = 5 * 10**9, 5000, 5000
 
 
 class Finished(NamedTuple):
@@ -102,7 +102,7 @@ def finish(run: RunFolder, corpus: Corpus) -> Finished:
     most = UPDATE_ROWS if parent else REPORT_SCORES // len(lister.known)
     cutoffs = settings.ranker.cutoffs
     figures["validation"], _ = ranking_figures(
-        lister, {}, timeline, Split.VALIDATION, cutoffs, min(most, VALIDATION_ROWS)
+        lister, {}, timeline, Split.VALIDATION, cutoffs, min(most, VALIDATION_ROWS) // (5 if parent else 1)
     )
     others |= {"parent": parent} if parent else {}
     figures["test"], gains = ranking_figures(lister, others, timeline, Split.TEST, cutoffs, most)

@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from transnets import storage
@@ -80,7 +79,7 @@ def _terms(run: RunFolder, corpus: Corpus) -> Predictor:
     """Fitted once, for all workers."""
     with suppress(Damaged):
         return Predictor.load_terms(f"{run.url}/terms", corpus)
-    (predictor := Predictor.fit(run.settings(), corpus)).save(f"{run.url}/terms")
+    (predictor := Predictor.fit(run.settings(), corpus, _rating_parent(run, corpus))).save(f"{run.url}/terms")
     return predictor
 
 
@@ -115,12 +114,8 @@ def learn(
 
     def build() -> RatingLearner:
         learner = RatingLearner(_terms(run, corpus), device)
-        if parent := _rating_parent(run, learner.predictor):
-            inherit(
-                learner.model,
-                safetensors.torch.load(parent.model()[0].bytes("weights.safetensors")),
-                corpus.reviews,
-            )
+        if parent := _rating_parent(run, corpus):
+            inherit(learner.model, parent.load_model().state_dict(), corpus.reviews)
         return learner
 
     state = None if only == NDCG else train(build, run.settings().train, run.url, stream, report)
@@ -140,7 +135,7 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     with stage("scoring ratings"):
         predictor = _terms(run, corpus).trained(checkpoints.load(state.best_step, "weights"))
         predictions, figures = _rating_figures(predictor)
-        if (parent := _rating_parent(run, predictor)) and figures["test"]:
+        if (parent := _rating_parent(run, corpus)) and figures["test"]:
             figures["test"]["baselines"]["parent"] = against_parent(predictor, predictions, parent)
     with stage("scoring lists"):
         ranked = None if settings.ranker.name == "none" else next_item.finish(run, corpus)
@@ -177,12 +172,11 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     return report
 
 
-def _rating_parent(run: RunFolder, predictor: Predictor) -> RunFolder | None:
-    """The run that is updated, unless it had no ratings to learn from."""
-    if (parent := run.parent(predictor.corpus)) is None:
-        return None
-    files, _ = parent.model()
-    return parent if can_rate(reviews_for(Corpus(f"{files.url}/corpus", files), predictor.settings)) else None
+def _rating_parent(run: RunFolder, corpus: Corpus) -> Predictor | None:
+    """That of the run which is updated, unless it had no ratings to learn from."""
+    parent = run.parent(corpus)
+    predictor = Predictor.load(parent.url, "train", run.settings().model.name) if parent else None
+    return predictor if predictor and predictor.rates else None
 
 
 def _rating_figures(predictor: Predictor) -> tuple[np.ndarray, dict[str, Any]]:
