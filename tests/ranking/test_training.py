@@ -76,3 +76,9 @@ def test_three_workers_on_two_lanes_learn_what_one_does(tmp_path, monkeypatch):
     multiprocessing.spawn(worker, (3, tmp_path), nprocs=3)
     for rank in range(3):
         torch.testing.assert_close(load_file(tmp_path / str(rank)), alone, atol=1e-3, rtol=1e-3)
+
+
+def test_every_item_with_a_row_serves_as_a_negative():
+    timeline, _, learner = learner_of(shop())
+    drawn = np.concatenate([batch.items[1 - SMALL.negatives :] for batch in learner.batches(0, 200)])
+    assert set(drawn) == set(timeline.reviews.item[timeline.training])

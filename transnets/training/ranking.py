@@ -116,7 +116,8 @@ class Batches:
         design, reviews, window = self._design, self._timeline.reviews, self._design.window
         random, rows = np.random.default_rng([self._seed, 1, step]), self._timeline.training[places]
         half = self._words.half[reviews.user[rows[0, 0]]]
-        drawn = (np.arange(design.negatives) + random.random(design.negatives)) / design.negatives
+        # One from each of equal strata, shuffled, as the first of them gives its place to the target.
+        drawn = (random.permutation(design.negatives) + random.random(design.negatives)) / design.negatives
         negatives = self._cumulative.searchsorted(drawn * self._cumulative[-1], "right")
         lanes = reviews.item[rows[:, 1:]]
 
