@@ -1,6 +1,7 @@
 """What the text is worth to the default recipe, over several splits, with controls.
 
-python -m benchmarks.text SOURCE FOLDER [--splits 1 2 3] [--parts gain time explanations items users]
+python -m benchmarks.text SOURCE FOLDER [--splits 1 2 3]
+    [--parts gain outside time explanations items users]
 
 FOLDER keeps each split's figures, so a second call only does what is missing. Other reviews, or changed
 code, need a new one.
@@ -16,10 +17,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 
 import transnets
-from transnets.config import DataSettings, Settings, override, resolve
+from transnets.config import DataSettings, Settings, override, resolve, show
 from transnets.corpus.build import build_corpus
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
@@ -27,6 +29,8 @@ from transnets.evaluation.assess import baselines, control
 from transnets.evaluation.metrics import paired
 from transnets.evaluation.quality import evaluate
 from transnets.predictor.predictor import Predictor
+from transnets.reading.reviews import read_reviews
+from transnets.reading.sources import list_files
 from transnets.runs.folder import RunFolder
 from transnets.training import stages
 from transnets.training.checkpoints import Checkpoints
@@ -84,25 +88,52 @@ def errors(model: Any, reviews: pd.DataFrame) -> pd.Series:
     return (model.predict(reviews)["prediction"].astype(float) - reviews["rating"]) ** 2
 
 
-def gain(data: DataSettings, scratch: Path) -> Measured:
-    """Each test review's squared error under each variant. Each is weighed anew on the validation split."""
-    corpus = build_corpus(data, str(scratch / "corpus"))
-    checkpoints = Checkpoints((run := learn(corpus, "transnet", data.seed, scratch)).url)
-    state, reviews = checkpoints.latest(), corpus.reviews
+def trained(corpus: Corpus, seed: int, scratch: Path) -> tuple[dict[str, Predictor], dict[str, Any]]:
+    """The default recipe's predictor, and the same weighed anew without its network. Neither is saved."""
+    checkpoints = Checkpoints((run := learn(corpus, "transnet", seed, scratch)).url)
+    state = checkpoints.latest()
     assert state
-    whole = Predictor.load_terms(f"{run.url}/terms", corpus).trained(
-        checkpoints.load(state.best_step, "weights")
-    )
-    alone = replace(whole)
+    terms = Predictor.load_terms(f"{run.url}/terms", corpus)
+    alone = replace(whole := terms.trained(checkpoints.load(state.best_step, "weights")))
     alone.calibrate(np.zeros(len(whole.validation_rows)))
+    weights = {name: round(weight.weight, 2) for name, weight in whole.weights.items()}
+    return {"default": whole, "no network": alone}, {"steps": state.step, "weights": weights}
+
+
+def gain(data: DataSettings, scratch: Path) -> Measured:
+    """Each test review's squared error under each variant."""
+    corpus = build_corpus(data, str(scratch / "corpus"))
+    variants, figures = trained(corpus, data.seed, scratch)
+    whole, reviews = variants["default"], corpus.reviews
+    variants["texts shuffled"] = control(whole)
     ratings, others = baselines(whole, Split.TEST)
-    variants = {"default": whole, "texts shuffled": control(whole), "no network": alone}
     predictions = {"biases": others["biases"]} | {k: v.predict_split(Split.TEST) for k, v in variants.items()}
     rows = reviews.rated(reviews.rows(Split.TEST))
-    table = pairs_of(corpus, rows).assign(**{k: (v - ratings) ** 2 for k, v in predictions.items()})
     reading = np.mean((whole.reader("estimate").estimate(reviews.texts.take(rows)) - ratings) ** 2)
-    weights = {name: round(weight.weight, 2) for name, weight in whole.weights.items()}
-    return table, {"reading": float(reading), "steps": state.step, "weights": weights}
+    table = pairs_of(corpus, rows).assign(**{k: (v - ratings) ** 2 for k, v in predictions.items()})
+    return table, figures | {"reading": float(reading)}
+
+
+def outside(data: DataSettings, scratch: Path) -> Measured:
+    """As `gain`, but the split is made here, and the predictor sees nothing of a test row but its ids."""
+    reviews = pa.concat_tables(
+        batch.table for file in list_files(str(data.source)) for batch in read_reviews(file, data)
+    ).to_pandas()
+    reviews = reviews.dropna(subset="rating").drop_duplicates(PAIR)[[*PAIR, "rating", "text", "time"]]
+    place = np.random.default_rng(data.seed).random(len(reviews))
+    reviews[(place >= 0.8) & (place < 0.9)].to_parquet(validation := scratch / "validation.parquet")
+    corpus = prepare(reviews[place < 0.8], replace(data, validation=str(validation)), scratch / "seen")
+    variants, figures = trained(corpus, data.seed, scratch)
+    test = reviews[place >= 0.9]
+    users, items = (
+        pd.Index(corpus.names(table).to_pandas()).get_indexer(test[name]).astype(np.int32)
+        for table, name in zip(("users", "items"), PAIR, strict=True)
+    )
+    predictions = {"biases": variants["default"].biases.predict(users, items).clip(*corpus.scale)}
+    predictions |= {name: each.predict(users, items) for name, each in variants.items()}
+    return test[PAIR].assign(
+        **{k: (v - test["rating"].to_numpy()) ** 2 for k, v in predictions.items()}
+    ), figures
 
 
 def explanations(data: DataSettings, scratch: Path) -> Measured:
@@ -142,6 +173,7 @@ def hidden(side: str) -> Callable[[DataSettings, Path], Measured]:
 
 PARTS: dict[str, Callable[[DataSettings, Path], Measured]] = {
     "gain": gain,
+    "outside": outside,
     "time": lambda data, scratch: gain(replace(data, split="time"), scratch),
     "explanations": explanations,
     "items": hidden("item_id"),
@@ -153,10 +185,9 @@ def show_gain(tables: list[pd.DataFrame], figures: list[dict[str, Any]]) -> None
     """A review that is tested in several splits counts once in the interval."""
     means = pd.DataFrame([table.drop(columns=PAIR).mean() for table in tables])
     rows, base = pd.concat(tables).groupby(PAIR).mean(), means["biases"].mean()
-    reading = np.mean([each["reading"] for each in figures])
-    print(f"biases: test MSE {base:.4f}; a review's rating from its own words: MSE {reading:.4f}")
+    print(f"biases: test MSE {base:.4f}")
     for each in figures:
-        print(f"{each['steps']:,} steps, weights {each['weights']}")
+        print(show(each))
     pairs = [(name, "biases") for name in means.columns[1:]] + [
         ("default", name) for name in means.columns[2:]
     ]
@@ -228,7 +259,7 @@ def main() -> None:
         tables = [pd.read_parquet(table_file) for table_file, _ in files]
         print(f"\n{part}, over {len(tables)} splits", flush=True)
         found = [json.loads(figures_file.read_text()) for _, figures_file in files]
-        if part in ("gain", "time"):
+        if part in ("gain", "outside", "time"):
             show_gain(tables, found)
         elif part == "explanations":
             show_explanations(found)
