@@ -20,8 +20,6 @@ from transnets.corpus.store import Corpus
 from transnets.runs.folder import RunFolder
 from transnets.training.stages import predict_test_split
 
-PENALTIES, EPOCHS = (0.01, 0.02, 0.05), (10, 25, 50)  # the grid on which Surprise's SVD is tuned
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -46,9 +44,8 @@ def main() -> None:
     results["BaselineOnly"] = predict(BaselineOnly(options, verbose=False).fit(known), test)
     results["SVD"] = predict(SVD(50, random_state=0).fit(known), test)
     tried = (
-        SVD(50, epochs, lr_all=0.01, reg_all=penalty, init_std_dev=0.03, random_state=0).fit(known)
-        for penalty in PENALTIES
-        for epochs in EPOCHS
+        SVD(50, epochs, reg_all=0.05, init_std_dev=0.01, random_state=0).fit(known)
+        for epochs in range(10, 80, 10)
     )
     results["SVD, tuned"] = predict(
         min(tried, key=lambda model: error(predict(model, validation), validation)), test
