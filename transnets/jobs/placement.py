@@ -44,7 +44,8 @@ class Placement:
         return max(1, int(self.cpus))
 
     def __str__(self) -> str:
-        each = "a GPU" if self.gpu else f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
+        threads = f"{self.threads} CPU thread{'s' * (self.threads > 1)}" if self.cpus >= 1 else "half a core"
+        each = "a GPU" if self.gpu else threads
         many = f"{'up to ' * self.elastic}{self.workers} workers, each with {each}"
         return many if self.workers > 1 else f"1 worker with {each}"
 
