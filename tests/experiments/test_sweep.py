@@ -62,7 +62,7 @@ def test_a_sweep_can_search_for_a_metric_that_is_better_when_higher(tmp_path):
     sweep = Sweep(*arguments)
     for _ in range(30):
         trial = sweep.next_trial()
-        gain = 1 - abs(trial.values["ranker.dropout"] - 0.2)
+        gain = 1 - abs((trial.values.get("ranker.dropout") or 0.9) - 0.2)
         sweep.end(trial, "finished", [{"step": 500, "ndcg": gain}, {"step": 600, "ndcg": 0.0}])
     scores = [trial["validation_ndcg"] for trial in storage.read_json(f"{tmp_path}/trials.json")]
     assert sum(scores[10:]) / 20 > 0.82  # points drawn at random would get 0.71

@@ -28,7 +28,7 @@ def test_a_run_in_a_bucket_is_the_run_on_disk_and_holds_no_key(bucket, s3_server
     assert report["test"] == train_here(tmp_path / "run", corpus, settings)["test"]
     kept = {f"checkpoint_{step:09d}" for step in (12, report["best_step"])}
     others = {"model", "report.json", "run.json", "settings.yaml", "tensorboard"}
-    assert set(storage.names(f"{bucket}/run")) == kept | others | {"test_predictions.npy"}
+    assert set(storage.names(f"{bucket}/run")) == kept | others | {"test_predictions.npy", "checksums.json"}
 
     storage.write_bytes(f"{bucket}/pairs.csv", b"user_id,item_id\ndiner-1,restaurant-1\n")
     for run, output in [(f"{bucket}/run", f"{bucket}/out.csv"), (tmp_path / "run", tmp_path / "out.csv")]:
@@ -42,7 +42,7 @@ def test_a_run_in_a_bucket_is_the_run_on_disk_and_holds_no_key(bucket, s3_server
 
 def test_a_checkpoint_is_on_the_disk_before_its_mark_and_before_the_last_one_goes(tmp_path, monkeypatch):
     checkpoints, old, new = Checkpoints(str(tmp_path)), *(tmp_path / f"checkpoint_{n:09d}" for n in (1, 2))
-    checkpoints.save(State(step=1), {"a": torch.ones(1)}, {})
+    checkpoints.save(State(step=1), {"weights": {"a": torch.ones(1)}})
     unmarked, marked = set(), set()
 
     def fsync(descriptor):
@@ -50,7 +50,8 @@ def test_a_checkpoint_is_on_the_disk_before_its_mark_and_before_the_last_one_goe
         (marked if (new / "state.json").exists() else unmarked).add(os.fstat(descriptor).st_ino)
 
     monkeypatch.setattr(os, "fsync", fsync)
-    checkpoints.save(State(step=2), {"a": torch.ones(1)}, {})
+    checkpoints.save(State(step=2), {"weights": {"a": torch.ones(1)}})
+    checkpoints.prune(State(step=2))
     assert not old.exists()
     assert {path.stat().st_ino for path in new.glob("*.safetensors")} <= unmarked
     assert {path.stat().st_ino for path in (new / "state.json", new, tmp_path)} <= marked

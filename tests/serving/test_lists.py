@@ -122,7 +122,8 @@ def test_new_rows_make_a_new_user_and_a_new_item_at_once(model):
     grown = model.with_reviews(pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "text"]))
     top = ids(grown.recommend("new", k=22))
     assert top[0].startswith(("salad", "special"))
-    assert "special" in top
+    salad_lovers, cake_lovers = (ids(grown.recommend(user, k=99)).index("special") for user in ("u14", "u1"))
+    assert salad_lovers < min(20, cake_lovers)
     assert {"salad20", "salad1"}.isdisjoint(top)
     assert grown.predict("new", ["salad20", "cake20", "special"])["cold"].to_pylist() == [False, True, False]
 
