@@ -181,7 +181,7 @@ class Recommender:
     def reasons(self, user: Any, items: Any, k: int = 3, *, history: Any = None) -> Any:
         """For each of `items`, up to `k` of one user's own items without which it would rank lowest.
 
-        `weight` is how far the item's log-probability would fall. `user` may be None if there is a `history`.
+        `weight` is what one adds to the item's log-probability. `user` may be None if there is a `history`.
         """
         _require_count("k", k)
         user_ids, events = self._askers(user, history)

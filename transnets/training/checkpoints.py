@@ -53,6 +53,7 @@ class Checkpoints:
         storage.remove(f"{writer.url}/{STATE}")
         for name, part in tensors.items():
             writer.checksums[f"{name}.safetensors"] = save_tensors(self.file(state.step, name), part)
+        storage.sync(writer.url)
         writer.seal(STATE, {"format": FORMAT} | asdict(state))
         storage.sync(writer.url)
         return writer.url
