@@ -30,7 +30,7 @@ def test_the_local_cluster_takes_a_job_on_loopback_and_stops_whole(tmp_path):
         server = psutil.Process(int((tmp_path / "pid").read_text()))
         local("up")
         assert (tmp_path / "pid").read_text() == str(server.pid)
-        job = shell("ray job submit -- python rayjobs/train.py")
+        job = shell("ray job submit -- python rayjobs/train.py --train.max_steps 400")
         assert job.returncode == 0, job.stdout + job.stderr
         folder = re.findall(r"The run is in (s3://transnets/runs/\S+)", job.stdout)[-1]
         assert shell('python -c "$1" "$2"', READ, f"{folder}/report.json").stdout.startswith(

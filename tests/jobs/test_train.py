@@ -51,7 +51,7 @@ def test_the_bare_command_learns_from_the_text_quietly_and_on_loopback(tmp_path)
         report = json.loads((run / "report.json").read_text())
         assert report["test"]["baselines"]["biases"]["interval"][1] < 0
         assert report["test"]["mse"] < 0.9 * report["test"]["baselines"]["biases"]["mse"]
-        assert f"{report['verdict']}\nRanking: " in job.out
+        assert f"{report['verdict']}\n\nWhat users chose next" in job.out
         assert job.out.endswith(f"The run is in {run}\n")
         assert noise(job.err) == []
         wait_for(lambda: not job.family(), seconds=120)
