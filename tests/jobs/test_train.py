@@ -12,6 +12,9 @@ import torch
 from tests.commands import TRAIN, Command, alive, flags, listening, titled, wait_for
 from tests.outcomes import assert_same_run, noise, saved_step
 from transnets.cli import main
+from transnets.config import Settings, resolve
+from transnets.runs.folder import RunFolder
+from transnets.training import stages
 from transnets.training.checkpoints import Checkpoints
 
 TWO_WORKERS = {
@@ -129,7 +132,9 @@ def test_a_full_disk_stops_both_workers_and_the_run_goes_on_elsewhere(corpus, un
         pytest.skip("needs a mount namespace")
     (tmp_path / "disk").mkdir()
     checkpoint = sum(file.stat().st_size for file in max(unbroken.glob("checkpoint_*")).iterdir())
-    command = [*enclose, "bash", "-c", ON_SMALL_DISK, str(checkpoint * 3 // 2)]
+    stages.start(RunFolder(str(tmp_path / "empty")), resolve(Settings()), corpus)
+    at_start = sum(512 * file.stat().st_blocks for file in (tmp_path / "empty").rglob("*") if file.is_file())
+    command = [*enclose, "bash", "-c", ON_SMALL_DISK, str(at_start + checkpoint * 3 // 2)]
     with Command(*command, *two_workers(corpus, "disk/run"), cwd=tmp_path) as job:
         line = cause_of_stopping(job, tmp_path / "run")
     assert "No space left on device" in line
