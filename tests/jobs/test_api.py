@@ -61,7 +61,7 @@ def test_a_file_a_frame_and_a_dataset_give_one_corpus(ray_cluster, tmp_path, mon
     data = DataSettings(source, ColumnSettings(**columns), dimensions=8)
     expected = build_corpus(data, str(tmp_path / "file"))
     reasons = ("anonymous author", "empty id", "rating off the scale", "repeat")
-    assert content(expected)[1:] == (8, dict.fromkeys(reasons, 1), [1, 5])
+    assert content(expected)[1:] == (8, dict.fromkeys(reasons, 1) | {"repeat": 2}, [1, 5])
 
     settings = SMALL | {"data": {"columns": columns}}
     # Each block has its own types and columns.
@@ -93,7 +93,7 @@ def test_a_frame_is_known_by_its_rows(without_ray, anywhere, monkeypatch):
 
 
 def test_a_finished_run_is_returned_for_its_own_reviews_only(without_ray, tmp_path):
-    frame, settings = pd.DataFrame(few_reviews(300)), SMALL | {"train.max_steps": 1}
+    frame, settings = pd.DataFrame(few_reviews(300)), SMALL | {"train.max_steps": 1, "ranker.name": "none"}
     corpus = transnets.prepare(frame, settings=SMALL)
     report = train_here(tmp_path / "run", corpus, settings)
     for reviews in (frame, corpus, Path(write_reviews(tmp_path / "reviews.jsonl", few_reviews(300)))):

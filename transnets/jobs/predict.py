@@ -68,9 +68,10 @@ def predict(query: BatchQuery, source: str) -> str:
         raise
     if earlier:
         filesystem, path = storage.locate(output)
+        place = filesystem.cp_file if storage.is_remote(output) else filesystem.mv
         storage.remove(f"{output}/{DONE}")
         for name in (names := [_name(number) for number in range(len(parts))]):
-            filesystem.mv(f"{path}/.{job}.partial/{name}", f"{path}/{name}")
+            place(f"{path}/.{job}.partial/{name}", f"{path}/{name}")
         for name in {*earlier, f".{job}.partial"} - {*names}:
             storage.remove(f"{output}/{name}")
     storage.write_bytes(f"{output}/{DONE}", b"")
