@@ -50,7 +50,6 @@ WRONG = {
     "evaluate absent": "no run at",
     "score absent reviews.jsonl": "output",
     "score absent reviews.jsonl --output out": "no run at",
-    "score absent reviews.jsonl --output .": "holds files that this command did not write",
     "predict absent reviews.jsonl --output out.csv": "absent",
 }
 

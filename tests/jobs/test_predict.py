@@ -29,6 +29,7 @@ def test_parquet_in_a_bucket_is_scored_in_order_as_the_model_would(
     storage.write_bytes(f"{output}/part-000009.parquet", b"from an earlier job")
     assert "add --overwrite" in refusal(*command[:-2])
     assert "the pairs themselves" in refusal("score", run, output, "--output", output, "--overwrite")
+    assert "did not write" in refusal("score", run, f"{bucket}/pairs", "--output", run)
     assert main([*command, "--overwrite"]) == 0
     assert "Wrote 2,002 predictions" in capsys.readouterr().out
     done, *parts = storage.names(output)

@@ -115,12 +115,14 @@ def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ())
         raise UserError(
             f"{others[0]} does not move --tune.metric {tune.metric}; ranker settings go with ndcg"
         )
-    if not (
-        _begun_with(settings) or space.keys() & {"recipe", "model.name", "model.biases", "model.word_layer"}
-    ):
-        refuse_ignored(settings)
-        if idle := ignored(settings) & space.keys():
-            raise UserError(f"--tune.space: {settings.model.name} would ignore {min(idle)}")
+    try:
+        if not space.keys() & {"recipe", "model.name", "model.biases", "model.word_layer"}:
+            refuse_ignored(settings)
+            if idle := ignored(settings) & space.keys():
+                raise UserError(f"--tune.space: {settings.model.name} would ignore {min(idle)}")
+    except UserError:
+        if not _begun_with(settings):
+            raise
     tune = replace(tune, space=space)
     if (size := _grid_size(tune) if tune.search == "grid" else tune.count) > MOST_TRIALS:
         raise UserError(
