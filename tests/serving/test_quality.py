@@ -4,6 +4,7 @@ import pytest
 
 import transnets
 from benchmarks.text import hidden
+from transnets.config import DataSettings
 from transnets.evaluation.quality import evaluate
 from transnets.evaluation.report import describe_quality
 
@@ -48,6 +49,7 @@ def test_the_words_of_hidden_items_recover_their_ratings_gain_and_shuffled_words
     reviews = pd.DataFrame({"user_id": np.arange(1600), "item_id": np.arange(1600) % 80}).astype(str)
     reviews["rating"] = 1 + np.arange(1600) % 4 + dice.integers(2, size=1600)
     reviews["text"] = [f"it was {said[stars - 1]}" for stars in reviews["rating"]]
-    errors = hidden("item_id")(reviews, 0, tmp_path)[0].mean(numeric_only=True)
+    reviews.to_parquet(source := tmp_path / "reviews.parquet")
+    errors = hidden("item_id")(DataSettings(source=str(source)), tmp_path)[0].mean(numeric_only=True)
     shares = (errors["biases"] - errors) / (errors["biases"] - errors["biases with ratings"])
     assert shares["words shuffled"] < 0.2 < 0.9 < shares["words"] < 1.1
