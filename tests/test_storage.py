@@ -243,6 +243,7 @@ def test_a_denied_write_names_its_path_before_ray_starts(bucket, refusal, corpus
         )
 
 
+@pytest.mark.slow
 def test_reads_and_writes_outlast_a_30_second_outage(bucket, s3_server, ray_cluster):
     import ray
 

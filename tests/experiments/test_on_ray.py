@@ -86,6 +86,7 @@ def test_asha_stops_a_trial_of_two_workers_by_an_earlier_jobs_and_frees_their_co
     )
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_in_a_bucket_goes_on_past_a_failed_trial(tmp_path, bucket):
     source, url = write_reviews(tmp_path / "reviews.jsonl", few_reviews(500)), f"{bucket}/all/mine"
     command = [
