@@ -203,7 +203,8 @@ def on_ray_serve(shop):
             assert client.post("/recommend", json={"user_id": "u1"}).status_code == 401
             client.headers["Authorization"] = "Bearer secret"
             answer = client.post("/recommend", json={"user_id": "u1"}).json()
-        assert answer["items"] == rows(transnets.load(shop).recommend("u1"), "user_id")
+        expected = pd.DataFrame(rows(transnets.load(shop).recommend("u1"), "user_id"))
+        pd.testing.assert_frame_equal(pd.DataFrame(answer["items"]), expected, atol=1e-4)  # it has one thread
     finally:
         serve.shutdown()
 
