@@ -141,7 +141,7 @@ class BatchQuery:
         model: "Recommender | None" = None,
     ) -> str | None:
         if self.output is not None:
-            check_output(self.output, self.overwrite, self.files())
+            check_output(self.output, self.overwrite, sources := self.files())
         parts = iter(questions)
         parts = chain([next(parts)], parts)  # a file in the wrong layout is refused before the model loads
         loaded = model or self.model()
@@ -156,7 +156,7 @@ class BatchQuery:
                     yield answer(loaded, part)
                     progress.advance(len(part))
 
-        return written(*write_tables(answers(), self.output, self.files()), noun, self.output)
+        return written(*write_tables(answers(), self.output, sources), noun, self.output)
 
 
 def written(rows: int, cold: int, noun: str, url: str) -> str:

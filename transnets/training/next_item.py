@@ -95,8 +95,10 @@ def finish(run: RunFolder, corpus: Corpus) -> Finished:
         if name == "sasrec":
             lister = Sequential(timeline, words, network)
         else:
-            fitted = None if parent else fit_ranker(timeline, words, network, settings.seed)
-            lister = fitted or _blended_as(parent, timeline, words, network)
+            if parent:
+                lister = _blended_as(parent, timeline, words, network)
+            else:
+                lister = fit_ranker(timeline, words, network, settings.seed)
             rankers = {"train": lister, "all": _knowing_all(lister, corpus, network)}
     others: dict[str, Lister] = {} if name == "popularity" else {"popularity": tuned("popularity", timeline)}
     most = UPDATE_ROWS if parent else REPORT_SCORES // len(lister.known)
@@ -128,8 +130,7 @@ def _parent(run: RunFolder, corpus: Corpus) -> Ranker | None:
     )
 
 
-def _blended_as(other: Ranker | None, timeline: Timeline, words: Words, network: Network) -> Ranker:
-    assert other
+def _blended_as(other: Ranker, timeline: Timeline, words: Words, network: Network) -> Ranker:
     return replace(Ranker.of(timeline, words, network), blend=other.blend, welcome=other.welcome)
 
 
