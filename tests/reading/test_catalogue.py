@@ -96,3 +96,10 @@ def test_reviews_named_like_a_catalogue_are_reviews(tmp_path):
     settings = SourceSettings(columns=ColumnSettings("Who", "SKU"))
     assert len(review_files(list_files(str(tmp_path)), settings)) == 2
     assert find_catalogue(str(tmp_path), settings) is None
+
+
+def test_the_users_of_a_products_videos_are_no_reviewers(tmp_path):
+    (tmp_path / "A.jsonl").write_text(json.dumps({"user_id": "u", "parent_asin": "a"}))
+    item = {"parent_asin": "a", "images": [], "videos": [{"title": "Unboxing", "user_id": "shop"}]}
+    (tmp_path / "meta_A.jsonl").write_text(json.dumps(item))
+    assert find_catalogue(str(tmp_path)) == f"{tmp_path}/meta_A.jsonl"

@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 
 from transnets import storage
 from transnets.errors import UserError
@@ -227,3 +228,32 @@ def test_the_shared_samples(name, shared, read):
         "times": frame["time"].count(),
     }
     assert found == found | SAMPLES[name]
+
+
+def test_every_review_in_a_products_list_is_read_with_its_own_rating(write, read):
+    reviews = [{"user_id": "u", "rating": 1}, {"user_id": "v"}]
+    products = [
+        {"item_id": "a", "rating": 4.4, "offers": [], "reviews": reviews},
+        {"item_id": "b", "offers": [{"price": 1}], "reviews": [*reviews, None]},
+        {"item_id": "c", "offers": [{"price": 1}], "reviews": []},
+    ]
+    result = read(write("a.json", json.dumps(products)))
+    assert (result["item_id"], result["rating"]) == ([*"aabb"], [1, None, 1, None])
+    assert result.dropped == {"empty id": 1}
+    with pytest.raises(UserError, match="rows in both 'reviews' and 'likes'"):
+        read(write("a.json", json.dumps(products[0] | {"likes": reviews})))
+
+
+def test_a_time_that_first_appears_late_is_read(write, read, monkeypatch):
+    monkeypatch.setattr("transnets.reading.lines.BLOCK", 100)
+    row = {"user_id": "u", "item_id": "i", "rating": 3, "text": "x"}
+    content = "\n".join(map(json.dumps, [row] * 5 + [row | {"time": 9}]))
+    assert read(write("a.jsonl", content))["time"] == [None] * 5 + [9]
+
+
+@pytest.mark.parametrize("part", ["shop=a", "shop=a/*.parquet"])
+def test_one_partition_of_a_delta_table_holds_no_deleted_row(part, tmp_path, read):
+    for user in ("deleted", "kept"):
+        rows = pa.table({"user_id": [user], "item_id": ["i"], "shop": ["a"]})
+        write_deltalake(tmp_path, rows, partition_by=["shop"], mode="overwrite")
+    assert read(tmp_path / part)["user_id"] == ["kept"]

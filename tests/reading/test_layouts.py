@@ -168,3 +168,16 @@ def test_a_message_does_not_pass_control_characters_to_the_terminal(write, read)
     with pytest.raises(UserError) as error:
         read(write("a.csv", 'a\x1b[2J,"b\nc",d,e\n1,2,3,4\n'))
     assert str(error.value).isprintable()
+
+
+@pytest.mark.parametrize("name", ["stars", "overall", "star_rating"])
+def test_the_name_of_a_rating_column_fixes_no_scale(name, write, read):
+    path = write("a.csv", f"Who,What,{name}\nu,i,0\nu,j,8\n")
+    result = read(path, columns=ColumnSettings("Who", "What", name))
+    assert (result["rating"], result.scale) == ([0, 8], None)
+
+
+@pytest.mark.parametrize("time", ["1464393600000", "1464393600.0", "2016-05-28", "2016-05-28T00:00:00Z"])
+def test_a_time_in_a_file_with_no_header_is_no_text(time, write, read):
+    result = read(write("a.tsv", f"a-1\tb.2\t3\t{time}\n"))
+    assert (result["user_id"], result["text"], result["time"]) == (["a-1"], [""], [1464393600])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from transnets.errors import UserError
-from transnets.reading import lines
+from transnets.reading import delimited, lines  # noqa: F401 (loaded before BLOCK is patched)
 
 FIELDS = ["user_id", "item_id", "rating", "text"]
 cells = st.text(st.sampled_from(list("ab07 \n\t,;|\"'\\{#é好😀\u2028")), max_size=8)

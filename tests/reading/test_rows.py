@@ -143,3 +143,13 @@ print(ascii(batch.table["text"][0].as_py()), batch.table["time"][0])
         [sys.executable, "-c", program, path], env=os.environ | locale, text=True
     )
     assert output == "'tr\\xe8s \\u597d' 86400\n"
+
+
+def test_ids_that_a_spreadsheet_has_rounded_are_not_one_item(write, read):
+    result = read(write("a.csv", HEADER + 'u,9.78031E+12,3,x\n"1,2E+15",i,3,x\nu,9E12,3,x\n'))
+    assert (result["item_id"], result.dropped) == (["9E12"], {"rounded id": 2})
+
+
+def test_the_header_of_a_second_file_is_no_review(write, read):
+    result = read(write("a.csv", "user_id,item_id\nu,i\n" * 2))
+    assert (result["user_id"], result.dropped) == (["u", "u"], {})

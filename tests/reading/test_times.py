@@ -21,7 +21,7 @@ def test_spellings_of_one_day(times):
     spellings = [
         *("2016-05-28", "2016/05/28", "2016.05.28", "20160528", "2016-05-28T02:00:00+02:00", "28.05.2016"),
         *("5/28/2016", "5/28/16", "05 28, 2016", "5/28/2016 12:00 AM", "May 28, 2016", "28 May 2016"),
-        *("28-May-16", 42518, MAY_28, MAY_28 * 10**3, MAY_28 * 10**6, MAY_28 * 10**9),
+        *("28-May-16", 20160528000000, 42518, MAY_28, MAY_28 * 10**3, MAY_28 * 10**6, MAY_28 * 10**9),
         *("2016-05-27 19:00:00 -0500", "2016-05-28 00:00:00 UTC", "Fri May 27 16:00:00 -0800 2016"),
         *("Sat, 28 May 2016 00:00:00 +0000", "Reviewed in Canada on May 28, 2016"),
     ]
@@ -62,7 +62,9 @@ def test_times_that_are_lost_are_counted(write):
 
 
 @pytest.mark.parametrize(
-    ("time", "seconds"), [("8:30", MAY_28), ("8:30:15 PM", MAY_28), (MAY_28 + 5, MAY_28 + 5)]
+    ("time", "seconds"),
+    [(clock, MAY_28) for clock in ("8:30", "8:30:15 PM", "08:30:00Z", "8.30", "0830", "0.354", "n/a")]
+    + [(MAY_28 + 5, MAY_28 + 5), ("29.05.2016", MAY_28 + 86_400)],
 )
 def test_a_time_of_day_is_not_the_date(time, seconds, write, read):
     assert read(write("a.csv", f"user_id,item_id,Date,Time\nu,i,20160528,{time}\n"))["time"] == [seconds]
@@ -73,7 +75,7 @@ def test_a_format_with_no_year_is_refused(times):
         times("8:30", date_format="%H:%M")
 
 
-@pytest.mark.parametrize("name", ["CreatedAt", "order_date", "reviewTime"])
+@pytest.mark.parametrize("name", ["CreatedAt", "order_date", "reviewTime", "reviewed_on", "dt"])
 def test_a_time_under_another_name_is_pointed_out(name, write, read, capsys):
     path = write("a.csv", f"user_id,item_id,rating,text,{name}\nu,i,3,x,2016-05-28\n")
     assert read(path)["time"] == [None]

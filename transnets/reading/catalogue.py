@@ -1,6 +1,5 @@
 """Catalogues, which describe items, and how to tell them from the reviews in a downloaded folder."""
 
-import re
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transnets.errors import UserError
-from transnets.reading.layouts import CATALOGUE, PAIR, UnknownLayout, plain
+from transnets.reading.layouts import CATALOGUE, LINKS, PAIR, UnknownLayout, plain
 from transnets.reading.records import read_records
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import BESIDE, SourceFile, list_files
@@ -17,8 +16,6 @@ from transnets.reading.tables import read_frame
 from transnets.reading.values import as_role, as_text
 
 TITLES = ("title", "producttitle", "itemtitle", "productname", "itemname", "appname", "name")
-# Amazon's links. Those to other items come from purchases, held-out ones included.
-LINKS = re.compile("images|imurl|imageurl(highres)?|videos|related|also(buy|view)|boughttogether|similaritem")
 
 
 def read_catalogue(url: str, settings: SourceSettings | None = None, output: str | None = None) -> pa.Table:

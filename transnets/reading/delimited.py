@@ -22,7 +22,8 @@ from transnets.reading.times import connect
 from transnets.reading.values import NUMBER
 
 HEADERLESS = re.compile(r"([^\t]*\t){2}-?[\d.]+\t[^\t]*")  # the TransNets authors': user, item, rating, text
-MOVIELENS = re.compile(r"(?:\w+(\t|::)){2}[\d.]+\1\d{9,10}")  # user, item, rating, Unix time
+# User, item, rating, and a Unix time or an ISO date.
+MOVIELENS = re.compile(r"(?:[^\t:]+(\t|::)){2}-?[\d.]+\1(\d{8,}(\.\d+)?|\d{4}-\d\d-\d\d[ T\d:.Z+-]*)")
 TITLE_LINES = 50  # the most that may lie above the header
 SNIFFED_LINE = 1 << 14  # characters; DuckDB takes seconds over a whole line of megabytes
 STRAY_QUOTE = "has a quote that does not close at its cell's end (--data.quoted false reads quotes as text)"
@@ -57,6 +58,7 @@ def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) ->
     done, block_end = 0, lines.last - above
     cells: list[str] = []
     row_like = None if lines.settings.quoted else _row_like(header)
+    again = None if header.columns[0].isdigit() else header.columns  # in files that were joined end to end
     while True:
         try:
             for row in reader:
@@ -64,6 +66,8 @@ def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) ->
                     lines.reject(
                         above + done + 1, SWALLOWS.format(above + reader.line_num), reader.line_num - done
                     )
+                elif row == again:
+                    pass
                 elif len(row) == width and row[0] > " " and not may_hold_bytes:
                     cells += pick(row)
                 elif _filled(row):

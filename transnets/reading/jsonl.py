@@ -3,8 +3,9 @@
 import ast
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,7 +13,16 @@ import pyarrow as pa
 import pyarrow.json
 
 from transnets.errors import UserError
-from transnets.reading.layouts import CATALOGUE, Layout, Records, UnknownLayout, find_layout
+from transnets.reading.layouts import (
+    CATALOGUE,
+    LINKS,
+    ROLES,
+    Layout,
+    Records,
+    UnknownLayout,
+    find_layout,
+    plain,
+)
 from transnets.reading.lines import UNDECODED, Lines
 from transnets.reading.values import spelled_out
 
@@ -22,6 +32,8 @@ LARGEST_VALUE = 128 << 20  # characters in one object, which is decoded whole
 KEY = re.compile(r"""["']([^"'\n]{1,80})["'] ?:""")
 GAP = re.compile(r"[\s,\[\]]*")  # around the objects of a document
 PYTHON_DICT = re.compile(r"\s*\{u?'")  # Amazon's files of 2014, and Steam's, are printed dictionaries
+
+Unwrap = Callable[[dict[str, Any]], list[dict[str, Any]]]  # from an object to the rows that it holds
 
 
 class _Integer(str):
@@ -36,26 +48,26 @@ DECODER = json.JSONDecoder(parse_int=_Integer, parse_float=_Decimal, parse_const
 
 
 def read_json(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) -> Iterator[Records]:
-    layout, whole, wrapped = None, needs == CATALOGUE, False
+    layout, whole, unwrap = None, needs == CATALOGUE, None
     header: dict[str, None] = {}
     keys: set[str] = set()
     for block in _as_lines(lines, blocks) if lines.is_document else blocks:
-        # While a rating or a text is wanting, or in a catalogue, a field counts wherever it first appears.
-        wanting = whole or (layout and "text" in needs and not {"rating", "text"} <= layout.columns.keys())
+        # While any column is wanting, or in a catalogue, a field counts wherever it first appears.
+        wanting = whole or (layout and "text" in needs and not {*ROLES} <= layout.columns.keys())
         if layout is None or (wanting and len(keys) < len(keys := keys | {*KEY.findall(block)})):
             if not (sample := _sample(block)):
                 _parse_lines(lines, block, [])  # names the first fault, or counts them all
                 continue
-            wrapped = _is_wrapped(lines, sample, needs) if layout is None else wrapped
-            sample = list(chain(*map(_unwrap, sample))) if wrapped else sample
+            unwrap = _find_rows(lines, sample, needs) if layout is None else unwrap
+            sample = list(chain(*map(unwrap, sample))) if unwrap else sample
             header |= _fields(sample, depth=0 if whole else DEPTH)
             if layout != (found := find_layout(lines.name, list(header), lines.settings, needs)):
                 layout = found
             schema = _schema(found, sample[:SAMPLE])
         assert layout
-        plain = not (whole or wrapped or any("." in field for field in schema.names))
-        if not plain or (table := _parse_block(block, schema)) is None:
-            table = _parse_lines(lines, block, schema.names, whole, wrapped)
+        flat = not (whole or unwrap or any("." in field for field in schema.names))
+        if not flat or (table := _parse_block(block, schema)) is None:
+            table = _parse_lines(lines, block, schema.names, whole, unwrap)
         table = table.select(list(layout.stored.values())).rename_columns(list(layout.stored))
         yield Records(layout, table, lines.take_bad())
     if layout is None and lines.take_bad():
@@ -88,29 +100,52 @@ def _as_lines(lines: Lines, blocks: Iterator[str]) -> Iterator[str]:
             yield "".join(values)
 
 
-def _is_wrapped(lines: Lines, sample: list[dict[str, Any]], needs: Sequence[str]) -> bool:
-    """Whether the objects hold rows, and are none themselves."""
-    with suppress(UnknownLayout):
-        layout = find_layout(lines.name, list(_fields(sample, DEPTH)), lines.settings, needs)
-        if not any(isinstance(sample[0].get(field), dict | list) for field in [*layout.stored.values()][:1]):
+def _find_rows(lines: Lines, sample: list[dict[str, Any]], needs: Sequence[str]) -> Unwrap | None:
+    """Where the objects keep their rows, or None if they are rows themselves."""
+
+    def fits(unwrap: Unwrap) -> bool:
+        rows = list(chain(*map(unwrap, sample)))
+        try:
+            layout = find_layout(lines.name, list(_fields(rows, DEPTH)), lines.settings, needs)
+        except UnknownLayout:
             return False
-    return any(_unwrap(record) != [record] for record in sample)
+        return not any(isinstance(rows[0].get(field), dict | list) for field in [*layout.stored.values()][:1])
+
+    if fits(lambda record: [record]):
+        return None
+    lists = {
+        key: partial(_listed_rows, key)
+        for record in sample
+        for key, value in record.items()
+        # The videos of an Amazon product name their users too.
+        if isinstance(value, list) and dict in map(type, value) and not LINKS.fullmatch(plain(key))
+    }
+    if len(fitting := [key for key in lists if fits(lists[key])]) > 1:
+        raise UserError(f"{lines.name} has rows in both {fitting[0]!r} and {fitting[1]!r}: keep one list")
+    if fitting or (lists and not fits(_table_rows)):  # where nothing fits, the error lists a row's fields
+        return lists[(fitting or [*lists])[0]]
+    return _table_rows
 
 
-def _unwrap(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """The rows in a table as pandas writes one, or in an object's one list of objects."""
+def _listed_rows(key: str, record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The objects in one of its lists, with those of its own fields that none of them has."""
+    listed = record[key] if isinstance(record.get(key), list) else [record.get(key)]
+    rows = [row if isinstance(row, dict) else {} for row in listed]
+    own = record.keys() - {key, *chain(*rows)}
+    shared = {
+        name: value for name, value in record.items() if name in own and not isinstance(value, dict | list)
+    }
+    return [shared | row for row in rows]
+
+
+def _table_rows(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows in a table as pandas writes one."""
     values = list(record.values())
     match record:
         case {"columns": list(names), "data": [list(), *_] as rows} if all(
             isinstance(row, list) for row in rows
         ):
             return [dict(zip(map(str, names), row, strict=False)) for row in rows]
-    lists = [
-        key for key, value in record.items() if isinstance(value, list) and {*map(type, value)} == {dict}
-    ]
-    if len(lists) == 1:
-        shared = {key: value for key, value in record.items() if not isinstance(value, dict | list)}
-        return [shared | row for row in record[lists[0]]]
     if {*map(type, values)} == {dict} and all(value.keys() == values[0].keys() for value in values):
         if all(map(str.isdigit, record)):
             return values
@@ -197,7 +232,7 @@ def _parse_block(block: str, schema: pa.Schema) -> pa.Table | None:
 
 
 def _parse_lines(
-    lines: Lines, block: str, fields: Sequence[str], whole: bool = False, wrapped: bool = False
+    lines: Lines, block: str, fields: Sequence[str], whole: bool = False, unwrap: Unwrap | None = None
 ) -> pa.Table:
     rows = []
     for number, line in enumerate(block.split("\n"), lines.first):
@@ -206,7 +241,7 @@ def _parse_lines(
                 record = _decode(line.removeprefix("\ufeff"))
                 rows += [
                     [_as_text(field, _field(row, field), whole) for field in fields]
-                    for row in (_unwrap(record) if wrapped else [record])
+                    for row in (unwrap(record) if unwrap else [record])
                 ]
             except ValueError as fault:
                 lines.reject(number, str(fault))
@@ -215,13 +250,9 @@ def _parse_lines(
     )
 
 
-def _as_text(field: str, value: Any, whole: bool) -> str | None:
-    if whole:
-        value = spelled_out(value)
-    elif isinstance(value, dict | list):
+def _as_text(field: str, value: Any, whole: bool) -> str:
+    if not whole and isinstance(value, dict | list):
         raise ValueError(f"has a list or an object as its {field!r}")
-    if value is None:
-        return None
-    text = json.dumps(value) if isinstance(value, bool) else str(value)
+    text = spelled_out(value)
     # An escape such as \ud83d, half an emoji, is valid JSON and has no UTF-8 form.
     return text if text.isascii() else UNDECODED.sub("\ufffd", text)

@@ -34,6 +34,8 @@ ITEM_NAMES = [
     "item",
     "id",
 ]
+# Amazon's links. Those to other items come from purchases, held-out ones included.
+LINKS = re.compile("images|imurl|imageurl(highres)?|videos|related|also(buy|view)|boughttogether|similaritem")
 # Columns that may well hold a role under another name. They match names as `_words` spells them.
 LOOK_ALIKES = {
     "rating": re.compile(
@@ -46,7 +48,8 @@ LOOK_ALIKES = {
     ),
 }
 TIME_LIKE = re.compile(
-    r".*(date|time(stamp)?|datum|fecha)\b.*|(ts|day|when)|(created|posted|published|submitted).*|.* at"
+    r".*(date|time(stamp)?|datum|fecha)\b.*|(ts|dt|day|when)|.* (at|on)"
+    r"|(created|posted|published|submitted).*"
 )
 
 
@@ -194,8 +197,8 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
             )
     own_ratings = "rating" in found and plain(found["rating"][0]) == plain(known.columns["rating"])
     named = {role: columns[0] for role, columns in found.items()}
-    if known.mark and not matches(known.mark):
-        known = PLAIN
+    if not all(map(matches, filter(None, (known.columns["user"], known.columns["item"], known.mark)))):
+        known = PLAIN  # a column called `stars` or `overall` does not make a file Yelp's or Amazon's
     if not own_ratings:
         known = replace(known, scale=None, zero_unrated=False)
     return _partitioned(replace(known, columns=named, notes=_notes(absent, others)), partitions)

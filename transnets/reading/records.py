@@ -164,7 +164,8 @@ class _Reader:
             if not found:
                 raise unknown
             if self.starts:
-                say(printable(f"Passed over {member}, which has no user or no item column"))
+                advice = f"if it describes items, give {name} as --data.catalogue too"
+                say(printable(f"Passed over {member}, which has no user or no item column: {advice}"))
 
 
 @contextmanager

@@ -31,6 +31,7 @@ REVIEW_SCHEMA = pa.schema(
     }
 )
 UNRATED = ("", "-", "na", "n/a", "nan", "none", "null")
+ROUNDED_ID = r"^\d([.,]\d+)?E\+\d\d$"  # a spreadsheet saves many a long number as the same 9.78031E+12
 BATCH_BYTES = 32 << 20
 WIDEST_SCALE = (-1e6, 1e6)  # beyond it a number is no rating, and its square would swamp every loss
 
@@ -199,6 +200,7 @@ def _judged(
         "id too long": pc.greater(
             pc.max_element_wise(pc.utf8_length(user), pc.utf8_length(item)), LONGEST_ID
         ),
+        "rounded id": pc.or_(*(pc.match_substring_regex(ids, ROUNDED_ID) for ids in (user, item))),
         "anonymous author": pc.is_in(user, pa.array([*layout.anonymous, *settings.anonymous], pa.string())),
         "no rating": unread,
         "rating off the scale": pc.or_(pc.less(rating, low), pc.greater(rating, high)).fill_null(False),

@@ -33,6 +33,7 @@ BESIDE = re.compile(
     re.IGNORECASE,
 )
 DELTA_LOG = re.compile(r"/_delta_log(/|$)")
+PARTITIONS = re.compile(r"(/[^/=]+=[^/]*)+/?$")  # the end of a path to one part of a table
 RECORD = re.compile(r"/(manifest|run|compare|tune)\.json$")  # of a corpus, a run, a comparison or a sweep
 UNFINISHED = re.compile(r"/\.preparing(/|$)")  # in a corpus that has no record yet
 LARGEST_RECORD = 64 << 20  # bytes
@@ -63,7 +64,12 @@ def list_files(source: str, output: str | None = None) -> list[SourceFile]:
         root, pattern = _literal_start(filesystem, path)
         files, seen = _walk(filesystem, root, pattern)
         names = sorted(name for name in files if not NOT_DATA.search(name[len(root) :]))
-        for table in {name[: log.start()] for name in seen if (log := DELTA_LOG.search(name))}:
+        tables = {name[: log.start()] for name in seen if (log := DELTA_LOG.search(name))}
+        if above := PARTITIONS.search(root):
+            with suppress(PermissionError):
+                if filesystem.isdir(f"{root[: above.start()]}/_delta_log"):
+                    tables.add(root[: above.start()])
+        for table in tables:
             current = _delta_files(filesystem, table)
             names = [name for name in names if name in current or not name.startswith(f"{table}/")]
         if not names:
@@ -77,8 +83,8 @@ def list_files(source: str, output: str | None = None) -> list[SourceFile]:
         raise UserError(f"there is no file or folder {source}") from None
     except OSError as error:
         raise UserError(f"cannot read {source}: {error.strerror or error}") from None
-    if output is not None and not _real(source).startswith(real := _real(output)):
-        listed = [file for file in listed if not _real(file.url).startswith(real)]
+    if output is not None and not storage.within(source, output):
+        listed = [file for file in listed if not storage.within(file.url, output)]
     if not listed:
         raise UserError(f"{source} holds only a prepared corpus, or a run; did you mean --data.corpus?")
     return listed
@@ -155,12 +161,6 @@ def _our_records(
 def _holds_rows(record: dict[str, Any]) -> bool:
     """Whether a JSON object may be a review, or have some inside it."""
     return bool(re.search(r'"(user|reviewer|customer)_?id"', json.dumps(record), re.IGNORECASE))
-
-
-def _real(url: str) -> str:
-    return (
-        storage.absolute(url) if storage.is_remote(url) else os.path.realpath(storage.absolute(url))
-    ) + "/"
 
 
 def _remote_file(source: str, path: str, info: dict[str, Any]) -> SourceFile:

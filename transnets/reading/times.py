@@ -22,7 +22,8 @@ def _formats(*dates: str) -> list[str]:
 
 
 NAMED = _formats(*(d.replace("%b", m) for d in ("%b %d %Y", "%d %b %Y", "%d-%b-%Y") for m in ("%b", "%B")))
-CLOCK = r"(?i)^(\d\d?:\d\d[\d:.]* ?([ap]m)?)?$"  # or an empty cell
+# A time of day, such as 8:30 PM, 8.30, 0830 or a spreadsheet's 0.354, or a cell with no digit.
+CLOCK = r"^(\d\d?:\d\d.*|\d{0,6}([.,h]\d+)?\D*)$"
 MONTH_FIRST = _formats("%m/%d/%Y", "%m-%d-%Y", "%m %d %Y")
 DAY_FIRST = _formats("%d/%m/%Y", "%d-%m-%Y", "%d %m %Y")
 ZONED = ["%a %b %d %H:%M:%S %z %Y", "%a %d %b %Y %H:%M:%S %z"]  # Goodreads's, and e-mail's
@@ -86,13 +87,14 @@ class TimeReader:
     def _from_numbers(self, column: pa.ChunkedArray) -> np.ndarray:
         """Unix times. Those that as seconds would be past the year 5000 are in a smaller unit."""
         times = as_numbers(column).to_numpy()
+        packed = (times > 19e12) & (times < 21e12)  # 20160528103000
+        if "date" in self.layout.columns[self.role].casefold():  # where no Unix time falls in 1970
+            packed |= (times > 19e6) & (times < 21e6)
+            times = np.where((times > 20_000) & (times < 80_000), (times - SPREADSHEET_1970) * DAY, times)
+        digits = pc.utf8_rpad(pa.array(times[packed].astype(np.int64)).cast(pa.string()), 14, "0")
         for _ in ("milli", "micro", "nano"):
             times = np.where(np.abs(times) >= 1e11, times / 1000, times)
-        if "date" in self.layout.columns[self.role].casefold():  # where no Unix time falls in 1970
-            times = np.where((times > 20_000) & (times < 80_000), (times - SPREADSHEET_1970) * DAY, times)
-            packed = np.flatnonzero((times > 19_000_000) & (times < 21_000_000))
-            digits = pa.array(times[packed].astype(np.int64)).cast(pa.string())
-            times[packed] = pc.strptime(digits, "%Y%m%d", "s", error_is_null=True).cast(pa.int64())
+        times[packed] = pc.strptime(digits, "%Y%m%d%H%M%S", "s", error_is_null=True).cast(pa.int64())
         return np.where(np.abs(times) < 1e11, times, np.nan)
 
     def _from_dates(self, cells: pa.ChunkedArray) -> np.ndarray:
