@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from transnets.kernels.threads import in_threads
+
 BATCH_NUMBERS = 2**20  # in a batch's design matrices, so that they stay in the cache
 SIZES_AN_OCTAVE = 4  # so a tenth of the rows, on average, are padding
 
@@ -27,9 +29,10 @@ def solve_each(
     returns new float32 features along one more axis. Unless `full`, only `weights` are worked out.
     """
     wanted = torch.from_numpy(targets.astype(np.float32))
-    weights, learnt = torch.zeros(len(starts) - 1, width), torch.zeros(width, width, dtype=torch.float64)
-    errors, leverages = torch.zeros(2, len(targets))
-    for owners, rows, real in _batches(starts, width):
+    weights, (errors, leverages) = torch.zeros(len(starts) - 1, width), torch.zeros(2, len(targets))
+
+    def solve(owners: np.ndarray) -> Tensor | float:
+        rows, real = _padded(starts, owners)
         features, values = design(rows).mul_(real[..., None]), (wanted[rows] * real)[..., None]
         if rows.shape[1] < width:  # the same solution, from the smaller matrix
             gains = _inverse(features @ features.mT) @ features
@@ -39,10 +42,15 @@ def solve_each(
             gains = features @ covariance if full else features
             solved = covariance @ (features.mT @ values)
         weights[owners] = solved[..., 0]
-        if full:
-            errors[rows[real]] = (values - features @ solved)[..., 0][real]
-            leverages[rows[real]] = torch.linalg.vecdot(features, gains)[real]
-            learnt += gains.flatten(0, 1).T @ features.flatten(0, 1)
+        if not full:
+            return 0.0
+        errors[rows[real]] = (values - features @ solved)[..., 0][real]
+        leverages[rows[real]] = torch.linalg.vecdot(features, gains)[real]
+        return gains.flatten(0, 1).T @ features.flatten(0, 1)
+
+    learnt = torch.zeros(width, width, dtype=torch.float64)
+    for part in in_threads(solve, list(_batches(np.diff(starts), width))):
+        learnt += part
     return Solution(weights.numpy(), errors.numpy(), leverages.numpy(), learnt.numpy())
 
 
@@ -51,19 +59,17 @@ def _inverse(products: Tensor) -> Tensor:
     return torch.linalg.inv(products)
 
 
-def _batches(starts: np.ndarray, width: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Owners, their rows as [owners, size], and a mask of those that are no padding."""
-    counts = np.diff(starts)
+def _batches(counts: np.ndarray, width: int) -> Iterator[np.ndarray]:
     owners = np.flatnonzero(counts)
     classes = np.ceil(SIZES_AN_OCTAVE * np.log2(counts[owners]))
     for each in np.unique(classes):
         alike = owners[classes == each]
-        places = np.arange(counts[alike].max())
-        count = max(1, BATCH_NUMBERS // (len(places) * width))
-        for batch in np.split(alike, range(count, len(alike), count)):
-            real = places < counts[batch, None]
-            yield (
-                torch.from_numpy(batch),
-                torch.from_numpy(starts[batch, None] + places * real),
-                torch.from_numpy(real),
-            )
+        count = max(1, BATCH_NUMBERS // (counts[alike].max() * width))
+        yield from np.split(alike, range(count, len(alike), count))
+
+
+def _padded(starts: np.ndarray, owners: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The owners' rows as [owners, size], and a mask of those that are no padding."""
+    counts = (starts[owners + 1] - starts[owners])[:, None]
+    real = (places := np.arange(counts.max())) < counts
+    return torch.from_numpy(starts[owners, None] + places * real), torch.from_numpy(real)

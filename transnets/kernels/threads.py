@@ -1,12 +1,18 @@
 """How many threads the CPU kernels take."""
 
 import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
 
 import numba
 import torch
 
 from transnets.errors import UserError
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _own_threads: int | None = None
 _lost_in_fork = False
@@ -35,6 +41,23 @@ def use_threads() -> int:
     if torch.get_num_threads() != torchs:  # Numba's first call resets the OpenMP runtime that both use
         torch.set_num_threads(torchs)
     return numba.get_num_threads()
+
+
+def in_threads(function: Callable[[T], R], parts: Sequence[T]) -> Iterator[R]:
+    """`map`, with a thread for each core. `function` must call no parallel kernel.
+
+    Whole parts side by side beat torch's own threads, which meet after every small operation, and so
+    all stall when one of them loses its core.
+    """
+    torchs = torch.get_num_threads()
+    if (threads := min(_own_threads or torchs, len(parts))) < 2:
+        yield from map(function, parts)
+        return
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield from pool.map(function, parts)
+    finally:
+        torch.set_num_threads(torchs)
 
 
 def _after_fork() -> None:

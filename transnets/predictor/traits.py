@@ -4,7 +4,6 @@ There are three kinds: the words of its reviews, who or what those reviews pair 
 written. Each is the leading principal components of a profile of counts, as in latent semantic analysis.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.sparse import csr_array, vstack
 
 from transnets.corpus.histories import OTHER, Side
 from transnets.kernels.profiles import profiles, shifts
+from transnets.kernels.threads import in_threads
 from transnets.predictor.known import Known
 from transnets.predictor.words import word_rarity
 
@@ -45,16 +45,13 @@ class Traits(NamedTuple):
 
     def of(self, known: Known, side: Side, owners: np.ndarray) -> np.ndarray:
         """float32 [owners, width]."""
-        parts = [
-            np.hstack(
-                [
-                    each.of(_matrix(starts, bag, each.weights))
-                    for each, bag in zip(self[:3], bags, strict=True)
-                ]
-            )
-            for starts, _, bags in _chunks(known, side, owners, self.edges)
-        ]
-        return np.concatenate(parts, dtype=np.float32)
+
+        def traits(chunk: np.ndarray) -> np.ndarray:
+            starts, _, bags = _bags(known, side, chunk, self.edges)
+            pairs = zip(self[:3], bags, strict=True)
+            return np.hstack([each.of(_matrix(starts, bag, each.weights)) for each, bag in pairs])
+
+        return np.concatenate([*in_threads(traits, _chunks(known, side, owners))], dtype=np.float32)
 
     def shifts(self, known: Known, side: Side, owners: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """For each review of `owners`, the change in its owner's traits without it. Elsewhere 0.
@@ -63,10 +60,15 @@ class Traits(NamedTuple):
         """
         moved, others = np.zeros(len(known.reviews.user), np.float32), getattr(known.reviews, OTHER[side])
         ends = np.cumsum([len(each.centre) for each in self[:3]])
-        for starts, rows, bags in _chunks(known, side, owners, self.edges):
-            along = np.hsplit(directions[others[rows]], ends)
-            for projection, bag, part in zip(self[:3], bags, along, strict=False):
-                moved[rows] += shifts(starts, *bag, *map(np.array, projection), part.copy())
+
+        def shift(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            starts, rows, bags = _bags(known, side, chunk, self.edges)
+            kinds = zip(self[:3], bags, np.hsplit(directions[others[rows]], ends), strict=False)
+            parts = [shifts(starts, *bag, *map(np.array, each), along.copy()) for each, bag, along in kinds]
+            return rows, np.sum(parts, axis=0)
+
+        for rows, values in in_threads(shift, _chunks(known, side, owners)):
+            moved[rows] = values
         return moved
 
 
@@ -80,16 +82,19 @@ def fit_traits(known: Known, side: Side, width: int) -> Traits:
 
     owners = random.permutation(np.flatnonzero(sizes))
     samples: list[list[csr_array]] = [[], [], []]
-    for starts, _, bags in _chunks(known, side, owners, edges):
+    for chunk in _chunks(known, side, owners):
+        starts, _, bags = _bags(known, side, chunk, edges)
         wanting = [kind for kind, sample in enumerate(samples) if sum(m.nnz for m in sample) < SAMPLE_ENTRIES]
         for kind in wanting:
             samples[kind].append(_matrix(starts, bags[kind], weights[kind]))
         if not wanting:
             break
-    words, peers, periods = (
-        _principal(vstack(sample, "csr"), weight, sizes[owners], int(np.ceil(share * width)), length)
-        for sample, weight, share, length in zip(samples, weights, SHARES[side], LENGTHS[side], strict=True)
-    )
+
+    def principal(kind: int) -> Projection:
+        count, matrix = int(np.ceil(SHARES[side][kind] * width)), vstack(samples[kind], "csr")
+        return _principal(matrix, weights[kind], sizes[owners], count, LENGTHS[side][kind])
+
+    words, peers, periods = in_threads(principal, range(3))
     return Traits(words, peers, periods, edges)
 
 
@@ -125,17 +130,17 @@ def _matrix(starts: np.ndarray, bag: tuple[np.ndarray, np.ndarray], weights: np.
     return csr_array(profiles(starts, *bag, np.array(weights)), (len(starts) - 1, len(weights)))
 
 
-def _chunks(
-    known: Known, side: Side, owners: np.ndarray, edges: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]]:
-    """For some `owners` at a time: where their rows start, the rows, and each kind's tokens and offsets."""
+def _chunks(known: Known, side: Side, owners: np.ndarray) -> list[np.ndarray]:
     chunk = np.cumsum(known.index.counts(side, owners)) // CHUNK_ROWS
-    for part in np.split(owners, 1 + np.flatnonzero(np.diff(chunk))):
-        starts, rows = known.index.grouped(side, part)
-        texts, single = known.tokens(rows), np.arange(len(rows) + 1)
-        peers, periods = (
-            getattr(known.reviews, OTHER[side])[rows],
-            edges.searchsorted(known.reviews.time[rows]),
-        )
-        bags = (texts.tokens, texts.offsets), (peers, single), (periods, single)
-        yield starts, rows, [(tokens.astype(np.int32), np.array(offsets)) for tokens, offsets in bags]
+    return np.split(owners, 1 + np.flatnonzero(np.diff(chunk)))
+
+
+def _bags(
+    known: Known, side: Side, owners: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+    """Where the rows of `owners` start, the rows, and each kind's tokens and offsets."""
+    starts, rows = known.index.grouped(side, owners)
+    texts, single = known.tokens(rows), np.arange(len(rows) + 1)
+    peers, periods = getattr(known.reviews, OTHER[side])[rows], edges.searchsorted(known.reviews.time[rows])
+    bags = (texts.tokens, texts.offsets), (peers, single), (periods, single)
+    return starts, rows, [(tokens.astype(np.int32), np.array(offsets)) for tokens, offsets in bags]

@@ -1,16 +1,17 @@
 """A ranker's blends are fitted on validation rows, each set among some of the items that it had to beat."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import chain
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from transnets.corpus.reviews import Split
+from transnets.kernels.threads import in_threads
 from transnets.ranking.blend import Blend
 from transnets.ranking.items import columns, sparse
-from transnets.ranking.lists import Limits, best
+from transnets.ranking.lists import Limits, best, in_parts
 from transnets.ranking.network import Network
 from transnets.ranking.ranker import Ranker
 from transnets.ranking.timeline import LENGTH, LIKED, Histories, Timeline, liking
@@ -33,31 +34,41 @@ class Lists(NamedTuple):
     worth: np.ndarray
 
 
+Maker = Callable[[np.ndarray, Histories, np.random.Generator], Lists]  # for some rows, given what came before
+Change = Callable[[Histories, np.random.Generator], Histories]
+
+
 def fit_ranker(timeline: Timeline, words: Words, network: Network, seed: int = 0) -> Ranker:
     ranker, random = Ranker.of(timeline, words, network), np.random.default_rng(seed)
     rows = timeline.held_out(Split.VALIDATION, BLEND_ROWS)
     rows = rows[ranker.known[timeline.reviews.item[rows]]]
-    first = np.array([item < 0 for _, asked in timeline.batches(rows) for item in asked.item[:, 0]], bool)
+    parts = in_parts(rows, ranker.batch_size)
+    first = np.array([item < 0 for part in parts for item in timeline.before(part).item[:, 0]], bool)
 
-    def batches(rows: np.ndarray) -> Iterator[tuple[np.ndarray, Histories]]:
-        return timeline.batches(rows, ranker.batch_size)
-
-    def visit(asked: Histories) -> Histories:
+    def visit(asked: Histories, random: np.random.Generator) -> Histories:
         """The last few items, and nothing else."""
         return asked.bare().keeping(np.arange(LENGTH) < random.geometric(0.4, (len(asked), 1)))
 
-    later, blend, welcome = rows[~first], ranker.blend, ranker.welcome
-    asks = chain(batches(later), ((part, visit(asked)) for part, asked in batches(later[::VISIT_EVERY])))
-    lists = (_sieved(ranker, blend, part, asked, random) for part, asked in asks)
-    blend = _fitted(blend, chain(lists, _cold(ranker, later[::COLD_EVERY], random)), random)
+    def forget(asked: Histories, _: np.random.Generator) -> Histories:
+        return asked.keeping(np.zeros(asked.item.shape, bool))
+
+    def listed(make: Maker | None, rows: np.ndarray, change: Change = lambda asked, _: asked) -> list[Lists]:
+        def lists(part: tuple[np.ndarray, np.random.Generator]) -> Lists:
+            assert make
+            return make(part[0], change(timeline.before(part[0]), part[1]), part[1])
+
+        parts = in_parts(rows, ranker.batch_size) if make else []
+        return [*in_threads(lists, [*zip(parts, random.spawn(len(parts)), strict=True)])]
+
+    later, sieved = rows[~first], partial(_sieved, ranker, ranker.blend)
+    lists = listed(sieved, later) + listed(sieved, later[::VISIT_EVERY], visit)
+    lists += listed(_cold(ranker, later[::COLD_EVERY], random), later[::COLD_EVERY])
+    blend = _fitted(ranker.blend, lists, random)
 
     # Users' first rows show best what a newcomer wants. If they are few, any rows stand in for them.
     rows = rows[first] if first.sum() >= NEWCOMERS / 8 else rows
-    lists = (
-        _sieved(ranker, welcome, part, asked.keeping(np.zeros(asked.item.shape, bool)), random)
-        for part, asked in batches(rows[:: 1 + len(rows) // NEWCOMERS])
-    )
-    return replace(ranker, blend=blend, welcome=_fitted(welcome, lists, random))
+    lists = listed(partial(_sieved, ranker, ranker.welcome), rows[:: 1 + len(rows) // NEWCOMERS], forget)
+    return replace(ranker, blend=blend, welcome=_fitted(ranker.welcome, lists, random))
 
 
 def _fitted(blend: Blend, parts: Iterable[Lists], random: np.random.Generator) -> Blend:
@@ -89,14 +100,14 @@ def _sieved(
     )
 
 
-def _cold(ranker: Ranker, rows: np.ndarray, random: np.random.Generator) -> Iterator[Lists]:
-    """Lists of random rivals, in which most items give way to a twin that has come after training.
+def _cold(ranker: Ranker, rows: np.ndarray, random: np.random.Generator) -> Maker | None:
+    """Makes lists of random rivals, in which most items give way to a twin that has come after training.
 
     A twin has only the item's catalogue entry, or that and a few of its reviews. Without them the blend would
     know nothing of new items, which validation rows seldom hold.
     """
     if not len(rows) or not ranker.lexicon.basis.any():
-        return
+        return None
     timeline, reviews, count = ranker.timeline, ranker.timeline.reviews, len(ranker.known)
     pool = random.permutation(np.flatnonzero(ranker.known))[: max(len(rows), DEPTH)]
     originals = np.union1d(pool, reviews.item[rows])
@@ -115,7 +126,7 @@ def _cold(ranker: Ranker, rows: np.ndarray, random: np.random.Generator) -> Iter
     )
     twinned = twinned.reworded(numbers, twinned.items.take(numbers), apart=originals)
 
-    for part, asked in timeline.batches(rows, ranker.batch_size):
+    def lists(part: np.ndarray, asked: Histories, random: np.random.Generator) -> Lists:
         target = reviews.item[part][:, None]
         listed = np.hstack([target, random.choice(pool, (len(part), RIVALS))])
         void = (listed == target) | [np.isin(line, had) for line, had in zip(listed, asked.had, strict=True)]
@@ -124,6 +135,8 @@ def _cold(ranker: Ranker, rows: np.ndarray, random: np.random.Generator) -> Iter
             random.random(listed.shape) < COLD_SHARE, count + originals.searchsorted(listed), listed
         )
         features = twinned.features(ranker.queries(asked), listed.astype(np.int32)).astype(np.float16)
-        yield Lists(
+        return Lists(
             features, np.where(void, -np.inf, np.float32(0)), np.full(len(part), COLD_WORTH, np.float32)
         )
+
+    return lists

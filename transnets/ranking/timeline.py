@@ -1,6 +1,6 @@
 """Each user's rows in order of time, and the histories that a ranker is asked about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -173,11 +173,6 @@ class Timeline:
             lists.append(own[:place])
             had.append(np.concatenate([items[:place], items[place:][learnt[place:]]]))
         return self._histories(lists, had)
-
-    def batches(self, rows: np.ndarray, size: int = 256) -> Iterator[tuple[np.ndarray, Histories]]:
-        """Held-out rows, some at a time, with what came `before` them."""
-        for start in range(0, len(rows), size):
-            yield (part := rows[start : start + size]), self.before(part)
 
     def _rows(self, user: int) -> np.ndarray:
         known = 0 <= user < len(self.starts) - 1
