@@ -11,7 +11,7 @@ from transnets.kernels.bags import likeness
 from transnets.predictor.biases import Biases, Shrinkage
 from transnets.predictor.reader import fit_phrases, phrases_of
 from transnets.predictor.stacking import stack
-from transnets.predictor.words import Bags, fit_words, word_rarity
+from transnets.predictor.words import Bags, RunningPooling, fit_words, word_rarity
 
 WORDS = 6
 
@@ -41,6 +41,16 @@ def test_texts_share_a_slot_for_each_phrase_of_known_words_that_they_share(lists
     known = [{phrase for phrase in phrases if 0 not in phrase} for phrases in every]
     assert np.diff(slots.offsets).tolist() == list(map(len, known))
     assert len(set(slots[0]) & set(slots[1])) == len(known[0] & known[1])
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.booleans()), min_size=1, max_size=20), st.randoms())
+def test_a_running_pool_holds_only_its_owners_earlier_reviews(rows, dice):
+    (owners, worded), each = map(np.array, zip(*rows, strict=True)), np.eye(len(rows))
+    times = np.array(dice.sample(range(len(rows)), len(rows)))
+    earlier = (owners[:, None] == owners) & (times[:, None] > times)
+    matrix, pool = earlier / (earlier * 1 @ worded + 2)[:, None], RunningPooling(owners, worded, 4, 2, times)
+    np.testing.assert_allclose([pool.left_out(line) for line in each], matrix.T, atol=1e-9)
+    np.testing.assert_allclose([pool.left_out_transposed(line) for line in each], matrix, atol=1e-9)
 
 
 def test_a_phrases_slot_never_moves():

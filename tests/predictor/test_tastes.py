@@ -163,3 +163,17 @@ def test_under_a_split_by_time_no_later_rating_reaches_a_training_example(tmp_pa
     early = (times <= middle) & (times > times.min())
     np.testing.assert_allclose(found[0][early], found[1][early], atol=1e-5)
     assert np.abs(found[0] - found[1]).max() > 0.1
+
+
+def test_under_a_split_by_time_a_learners_documents_hold_only_earlier_reviews(tmp_path):
+    rows = [row | {"text": f"review{number}", "time": 10**9 + number} for number, row in enumerate(beers())]
+    data = DataSettings(source=write_reviews(tmp_path / "reviews.jsonl", rows), split="time")
+    corpus = build_corpus(data, str(tmp_path / "corpus"))
+    written = np.array(
+        [-1, *(int(word.removeprefix("review")) for word in corpus.vocabulary[1:].to_pylist())]
+    )
+    batch = next(learner_of(corpus, QUICK).batches(0, 1))
+    for tokens, lengths in batch.user_document, batch.item_document:
+        read = np.where(np.arange(tokens.shape[1]) < lengths.numpy()[:, None], written[tokens.numpy()], -1)
+        assert read.max() > 0
+        assert (read.max(axis=1) < written[batch.review.tokens.numpy()[:, 0]]).all()

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from transnets.config import Settings
 from transnets.corpus.histories import Histories, Side
+from transnets.corpus.store import Corpus
+from transnets.kernels.pool import Pool
 from transnets.models.model import CONTEXT, ENCODED_TOKENS, Model
+from transnets.models.registry import build_model
+from transnets.predictor.known import reviews_for
 
 RATED_PAIRS = 8192  # in one call
 
@@ -96,3 +102,17 @@ class Network:
         count = ENCODED_TOKENS // self.histories.limit
         parts = zip(distinct.split(count), without.split(count), keys.split(count), strict=True)
         return torch.cat([self.model.encode(side, self.histories.documents(side, *part)) for part in parts])
+
+
+def model_builder(
+    settings: Settings, corpus: Corpus, weights: Callable[[], dict[str, Tensor]] | None = None
+) -> Callable[[], Model]:
+    @cache
+    def build() -> Model:
+        pool = Pool(torch.from_numpy(corpus.vectors), exact=True)
+        model = build_model(settings, pool, reviews_for(corpus, settings))
+        if weights:
+            model.load_state_dict(weights(), assign=True)
+        return model.requires_grad_(False)
+
+    return build

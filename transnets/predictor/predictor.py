@@ -2,55 +2,40 @@
 
     rating = biases + a weighted sum of taste, appeal, word layer and network, clipped to the scale
 
-Under the paper's recipe there is only the network. A run's `model/` folder holds nothing that executes:
-
-weights.safetensors   the best checkpoint's weights
-corpus/               the corpus without its training shards
-arrays/               the closed-form layers; and what follows from the reviews, so that loading is quick
-arrays/all/           those layers again, fitted to all three splits
-ranker/               the ranker as each view has it, if the run has one
-checksums.json        of every other file
-model.json            the format, the settings and the terms' weights; written last
+Under the paper's recipe there is only the network.
 """
 
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
-from typing import Any, Literal, get_type_hints
+from functools import cache, cached_property
+from typing import Any, Literal
 
 import numpy as np
-import safetensors.torch
-import torch
 from torch import Tensor
 
-from transnets import storage
-from transnets.config import Settings, from_record, override, to_record
+from transnets.config import Settings, override
 from transnets.corpus.histories import SIDES, Side
-from transnets.corpus.reviews import Reviews, Split, Texts
+from transnets.corpus.reviews import Split, Texts
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
-from transnets.kernels.pool import Pool
 from transnets.models.model import CONTEXT, Model
 from transnets.models.ratings import MatrixFactorisation
-from transnets.models.registry import build_model, find_model, require_allowed
+from transnets.models.registry import find_model
+from transnets.predictor import folder
 from transnets.predictor.biases import Biases, Effects, Shrinkage, tune_shrinkage
 from transnets.predictor.factors import fit_factors
 from transnets.predictor.known import Extended, Known, NewReviews, can_rate, reviews_for
-from transnets.predictor.network import Encoded, Network
+from transnets.predictor.network import Encoded, Network, model_builder
 from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases
 from transnets.predictor.stacking import Weight, stack
 from transnets.predictor.tastes import TERMS, Tastes, carry_over, fit_tastes, fold_in
 from transnets.predictor.words import WordLayer, fit_words
-from transnets.progress import Progress
 from transnets.ranking.ranker import Ranker
-from transnets.runs.folder import MODEL_FORMAT, RunFolder
-from transnets.stored import Reader, Writer
+from transnets.stored import Reader
 
 View = Literal["all", "train"]
 
-LAYERS: dict[str, Any] = {"words": WordLayer, "phrases": PhraseLayer} | dict.fromkeys(TERMS, Tastes)
-TABLES = ("user", "item", "left_out")  # of Effects
 BLEND_ROWS = 20_000
 
 
@@ -81,10 +66,14 @@ class Predictor:
         known = Known.of(corpus, settings, Split.TRAIN)
         if not can_rate(known.reviews):
             settings = override(settings, {"model.name": "mean", "model.biases": False})
-            return cls(settings, known, Shrinkage(0, 0), _builder(settings, corpus))
+            return cls(settings, known, Shrinkage(0, 0), model_builder(settings, corpus))
         shrinkage = parent.shrinkage if parent else tune_shrinkage(known.reviews, corpus.scale)
         predictor = cls(
-            settings, known, shrinkage, _builder(settings, corpus), phrases=parent.phrases if parent else None
+            settings,
+            known,
+            shrinkage,
+            model_builder(settings, corpus),
+            phrases=parent.phrases if parent else None,
         )
         predictor._fit_terms(parent.tastes or None if parent else None)
         predictor.weights |= {name: Weight(float(name in predictor.tastes)) for name in TERMS}
@@ -101,7 +90,7 @@ class Predictor:
     def _fit_terms(self, tuned: dict[str, Tastes] | None = None) -> None:
         model, reviews = self.settings.model, self.known.reviews
         if model.word_layer and self.reads_text and reviews.complete:
-            self.words = fit_words(self.biases, len(self.corpus.vectors), model.penalty)
+            self.words = fit_words(self.biases, len(self.corpus.vectors), model.penalty, self.causal)
             self.word_outputs = self.words.read(reviews.texts)
         if tuned and self.corpus.parent:
             self.tastes = carry_over(tuned, self.known, self.biases)
@@ -116,7 +105,7 @@ class Predictor:
 
     def trained(self, weights: dict[str, Tensor]) -> "Predictor":
         """With these weights in the network, and all that depends on them fitted on the validation split."""
-        fitted = replace(self, load_model=_builder(self.settings, self.corpus, lambda: weights))
+        fitted = replace(self, load_model=model_builder(self.settings, self.corpus, lambda: weights))
         reviews = self.known.reviews
         if "estimate" in self.kind.answers and self.settings.model.biases:
             fitted.blend = (self.biases.mean, 1.0, 0.0)  # the target network learnt ratings less their mean
@@ -385,152 +374,16 @@ class Predictor:
 
     def save(self, url: str, weights: str | None = None, rankers: dict[str, Ranker] | None = None) -> None:
         """With the network's `weights` file, all that prediction needs. Without, the closed-form terms."""
-        storage.remove(f"{url}/model.json")
-        writer, arrays = Writer(url), self._arrays()
-        whole = self.refitted() if weights else None
-        if whole and weights:
-            writer.bytes("weights.safetensors", storage.read_bytes(weights))
-            self.corpus.copy_for_prediction(writer, "corpus")
-            arrays |= whole._derived() | {f"all/{name}": values for name, values in whole._arrays().items()}
-        for view, ranker in (rankers or {}).items():
-            ranker.save(writer, f"ranker/{view}")
-        for name, values in arrays.items():
-            writer.array(f"arrays/{name}.npy", values)
-        record = {
-            "format": MODEL_FORMAT,
-            "settings": to_record(self.settings),
-            "shrinkage": self.shrinkage,
-            "layers": list(self._layers),
-            "refitted": bool(whole),
-            "weights": self.weights,
-            "blend": self.blend,
-            "base_mean": whole and whole.base and whole.base.mean,
-        }
-        writer.seal("model.json", record)
-
-    @property
-    def _layers(self) -> dict[str, Any]:
-        layers = {"words": self.words, "phrases": self.phrases} | self.tastes
-        return {name: layer for name, layer in layers.items() if layer}
-
-    def _arrays(self) -> dict[str, np.ndarray]:
-        outputs = {} if self.word_outputs is None else {"said": self.word_outputs}
-        return outputs | _flatten(self._layers)
-
-    def _derived(self) -> dict[str, np.ndarray]:
-        reviews, explains = self.known.reviews, "explain" in self.kind.answers
-        effects = {"base": self.base} if self.base else {}
-        if self.base and self.settings.model.context:
-            effects |= {f"{side}_bias": part for side, part in zip(SIDES, self.bias_parts, strict=True)}
-        arrays = {
-            f"{name}_{table}": getattr(each, table) for name, each in effects.items() for table in TABLES
-        }
-        counts = (
-            {"user": reviews.users, "item": reviews.items}
-            if self.weights["network"].weight or explains
-            else {}
-        )
-        with Progress("encoding", sum(counts.values()) + explains * len(reviews.texts), "texts") as progress:
-            for side in SIDES:
-                if side in counts:
-                    arrays[f"{side}_codes"] = self.network.encode_all(side, counts[side])
-                    progress.advance(counts[side])
-            if explains:
-                arrays["review_codes"] = self.reader("explain").codes(reviews.texts, progress.advance)
-        return arrays
+        folder.save(self, url, weights, rankers or {})
 
     @classmethod
     def load(cls, run: str, view: View = "all", allow_model: str | None = None) -> "Predictor":
         """A finished run's. It goes on giving that run's answers, whatever is later put in its place."""
         if view not in ("all", "train"):
             raise UserError(f"the view must be all or train, not {view!r}")
-        files, record = RunFolder(run).model()
-        require_allowed(from_record(record["settings"]).model.name, allow_model)
-        files.pin()
-        corpus = Corpus(f"{files.url}/corpus", files)
-        loaded = cls._read(files, record, corpus, *(Split if view == "all" else [Split.TRAIN]))
-        loaded.load_model = _builder(
-            loaded.settings, corpus, lambda: safetensors.torch.load(files.bytes("weights.safetensors"))
-        )
-        if loaded.settings.ranker.name == "default":
-            loaded.load_ranker = cache(partial(_load_ranker, files, view, loaded.known.reviews))
-        if view == "all" and record["base_mean"] is not None:
-            products = tuple(
-                tastes.effects(TERMS[name]).products[0]._replace(weight=weight)
-                for name, tastes in loaded.tastes.items()
-                if (weight := loaded.weights[name].weight)
-            )
-            loaded.base = _effects(files, "base")._replace(mean=record["base_mean"], products=products)
-            if loaded.settings.model.context:
-                loaded.bias_parts = tuple(_effects(files, f"{side}_bias") for side in SIDES)
-        if view == "all" and (loaded.weights["network"].weight or "explain" in loaded.kind.answers):
-            loaded.encoded = {
-                side: Encoded(cache(partial(files.array, f"arrays/{side}_codes.npy"))) for side in SIDES
-            }
-        return loaded
+        return folder.load(cls, run, view, allow_model)
 
     @classmethod
     def load_terms(cls, url: str, corpus: Corpus) -> "Predictor":
         """As `fit` returned it, from what `save` stored without a network."""
-        files = Reader.of(url, "model.json", "the model", MODEL_FORMAT)
-        return cls._read(files, files.json("model.json"), corpus, Split.TRAIN)
-
-    @classmethod
-    def _read(cls, files: Reader, record: dict[str, Any], corpus: Corpus, *splits: Split) -> "Predictor":
-        settings = from_record(record["settings"])
-        folder = "arrays/all" if record.get("refitted") and len(splits) > 1 else "arrays"
-        layers = {name: _restore(files, f"{folder}/{name}", LAYERS[name]) for name in record["layers"]}
-        return cls(
-            settings,
-            Known.of(corpus, settings, *splits),
-            Shrinkage(*record["shrinkage"]),
-            _builder(settings, corpus),
-            {name: Weight(*weight) for name, weight in record["weights"].items()},
-            word_outputs=files.array(f"{folder}/said.npy") if "words" in layers else None,
-            tastes={name: layers.pop(name) for name in TERMS if name in layers},
-            blend=tuple(record["blend"]),
-            files=files,
-            **layers,
-        )
-
-
-def _flatten(parts: dict[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
-    """The arrays of nested named tuples, by their names joined with underscores."""
-    flat: dict[str, np.ndarray] = {}
-    for name, part in parts.items():
-        flat |= (
-            _flatten(part._asdict(), f"{prefix}{name}_")
-            if hasattr(part, "_asdict")
-            else {prefix + name: part}
-        )
-    return flat
-
-
-def _restore(files: Reader, path: str, kind: Any) -> Any:
-    if kind is np.ndarray:
-        return files.array(f"{path}.npy")
-    return kind(*(_restore(files, f"{path}_{name}", each) for name, each in get_type_hints(kind).items()))
-
-
-def _effects(files: Reader, name: str) -> Effects:
-    user, item, left_out = (files.array(f"arrays/{name}_{table}.npy") for table in TABLES)
-    return Effects(0.0, user, item, left_out)
-
-
-def _load_ranker(files: Reader, view: View, reviews: Reviews) -> Ranker:
-    ranker = Ranker.load(files, f"ranker/{view}", reviews)
-    return ranker if view == "all" else replace(ranker, timeline=ranker.timeline.training_only())
-
-
-def _builder(
-    settings: Settings, corpus: Corpus, weights: Callable[[], dict[str, Tensor]] | None = None
-) -> Callable[[], Model]:
-    @cache
-    def build() -> Model:
-        pool = Pool(torch.from_numpy(corpus.vectors), exact=True)
-        model = build_model(settings, pool, reviews_for(corpus, settings))
-        if weights:
-            model.load_state_dict(weights(), assign=True)
-        return model.requires_grad_(False)
-
-    return build
+        return folder.load_terms(cls, url, corpus)

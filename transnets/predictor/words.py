@@ -4,6 +4,7 @@ A document shows the convolutions only T tokens of a history. This layer hears f
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -70,13 +71,37 @@ class Pooling:
         return np.bincount(self._owners, values)[self._owners] - values
 
 
-def poolings(biases: Biases) -> tuple[Pooling, Pooling]:
+class RunningPooling(Pooling):
+    """A review's `left_out` mean holds no later review."""
+
+    def __init__(
+        self, owners: np.ndarray, worded: np.ndarray, count: int, shrinkage: float, times: np.ndarray
+    ):
+        super().__init__(owners, worded, count, shrinkage)
+        self._order = np.lexsort((times, owners))
+        self._firsts = owners[self._order].searchsorted(owners[self._order])
+        self._shares = 1 / (self._earlier(worded) + shrinkage)
+
+    def left_out(self, values: np.ndarray) -> np.ndarray:
+        return self._shares * self._earlier(values)
+
+    def left_out_transposed(self, values: np.ndarray) -> np.ndarray:
+        return super().left_out_transposed(values) - self._earlier(self._shares * values)
+
+    def _earlier(self, values: np.ndarray) -> np.ndarray:
+        running, sums = np.append(0, values[self._order].cumsum(dtype=np.float64)), np.empty(len(values))
+        sums[self._order] = running[:-1] - running[self._firsts]
+        return sums
+
+
+def poolings(biases: Biases, causal: bool = False) -> list[Pooling]:
     """By author and by item, over the reviews that `biases` were fitted to."""
     reviews, rows = biases.reviews, biases.rows
-    return (
-        Pooling(reviews.user[rows], reviews.worded[rows], reviews.users, AUTHOR_SHRINKAGE),
-        Pooling(reviews.item[rows], reviews.worded[rows], reviews.items, ITEM_SHRINKAGE),
-    )
+    kind = partial(RunningPooling, times=reviews.time[rows]) if causal else Pooling
+    return [
+        kind(reviews.user[rows], reviews.worded[rows], reviews.users, AUTHOR_SHRINKAGE),
+        kind(reviews.item[rows], reviews.worded[rows], reviews.items, ITEM_SHRINKAGE),
+    ]
 
 
 class WordLayer(NamedTuple):
@@ -108,16 +133,16 @@ class WordLayer(NamedTuple):
         return Effects(-constant, user, item, left_out)
 
 
-def fit_words(biases: Biases, words: int, penalty: float = 1.0) -> WordLayer:
-    """Predict each rating's residual from its author's and its item's other reviews.
+def fit_words(biases: Biases, words: int, penalty: float = 1.0, causal: bool = False) -> WordLayer:
+    """Predict each rating's residual from its author's and its item's other, or if `causal` earlier, reviews.
 
     It learns from the reviews that `biases` were fitted to. `words` is the number of distinct tokens,
     and `penalty` multiplies the usual one.
     """
     texts, rows, worded = biases.reviews.texts, biases.rows, biases.reviews.worded[biases.rows]
     rarity = word_rarity(texts, rows[worded], words)
-    counts, pools = Bags(texts, rows, rarity), poolings(biases)
-    known = np.stack([np.ones(len(rows)), *biases.parts_left_out])
+    counts, pools = Bags(texts, rows, rarity), poolings(biases, causal)
+    known = np.stack([np.ones(len(rows)), *(biases.so_far()[1:3, rows] if causal else biases.parts_left_out)])
     inverse, priors = np.linalg.pinv(known @ known.T), POOLED_PRIORS / max(penalty, 1e-3) ** 0.5
 
     def mean(values: np.ndarray) -> np.ndarray:
