@@ -13,6 +13,7 @@ from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
 from transnets.evaluation.ranking import ranking_figures
 from transnets.predictor.known import reviews_for
+from transnets.predictor.predictor import Predictor
 from transnets.ranking.baselines import CLOSED_FORM, SASREC, Sequential, tuned
 from transnets.ranking.fitting import fit_ranker
 from transnets.ranking.lists import Lister
@@ -101,7 +102,7 @@ def finish(run: RunFolder, corpus: Corpus) -> Finished:
                 lister = fit_ranker(timeline, words, network, settings.seed)
             rankers = {"train": lister, "all": _knowing_all(lister, corpus, network)}
     others: dict[str, Lister] = {} if name == "popularity" else {"popularity": tuned("popularity", timeline)}
-    most = UPDATE_ROWS if parent else REPORT_SCORES // len(lister.known)
+    most = UPDATE_ROWS if parent else REPORT_SCORES // timeline.reviews.items
     cutoffs = settings.ranker.cutoffs
     figures["validation"], _ = ranking_figures(
         lister, {}, timeline, Split.VALIDATION, cutoffs, min(most, VALIDATION_ROWS) // (5 if parent else 1)
@@ -120,14 +121,15 @@ def _design(settings: Settings) -> Design:
     return replace(design, **given)
 
 
+def parent_of(run: RunFolder, corpus: Corpus) -> Predictor | None:
+    """That of the run which this one updates."""
+    parent = run.parent(corpus)
+    return Predictor.load(parent.url, "train", run.settings().model.name) if parent else None
+
+
 def _parent(run: RunFolder, corpus: Corpus) -> Ranker | None:
-    """The ranker of the run that this one updates."""
-    if (parent := run.parent(corpus)) is None or run.settings().ranker.name != "default":
-        return None
-    files, _ = parent.model()
-    return Ranker.load(
-        files, "ranker/train", reviews_for(Corpus(f"{files.url}/corpus", files), run.settings())
-    )
+    parent = parent_of(run, corpus)
+    return parent.ranker if parent and parent.ranks else None
 
 
 def _blended_as(other: Ranker, timeline: Timeline, words: Words, network: Network) -> Ranker:

@@ -32,19 +32,21 @@ from transnets.training.schedule import MSE, NDCG, Metric
 RANKED_ROWS, RANKED_PAIRS = 1000, 200_000_000  # the most that the report spends on ranking
 
 
-def start(run: RunFolder, settings: Settings, corpus: Corpus) -> None:
-    """Record a new run, with the data settings that its corpus really has, and fit its closed-form terms."""
+def start(run: RunFolder, settings: Settings, corpus: Corpus, only: Metric | None = None) -> None:
+    """Record a new run, with its corpus's own data settings, and fit its learners' closed-form parts."""
     if not run.started():
         require_trainable(corpus, settings)
         confine(run.url, [f"{corpus.url}/manifest.json"])
         run.start(override(settings, {f"data.{k}": v for k, v in corpus.manifest.settings.items()}), corpus)
     run.amend(settings)
-    if trained(run):
+    if trained(run, only):
         return
     with stage("closed-form fits"):
-        predictor = _terms(run, corpus)
-        if NDCG in learners(run):
+        if only != MSE and NDCG in learners(run):
             next_item.words_of(run, corpus)
+        if only == NDCG:
+            return
+        predictor = _terms(run, corpus)
     if not (predictor.kind.reads and training_order(settings, corpus).shards):  # so no worker need start
         weights, state = predictor.solved(), State(finished=True, limits=limits(settings.train))
         if predictor.rates:  # a sweep goes by the validations
@@ -129,9 +131,8 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
 
     One process does this, so the worker count cannot touch a figure.
     """
-    settings, state = run.settings(), Checkpoints(run.url).latest()
+    settings, state = run.settings(), (checkpoints := Checkpoints(run.url)).latest()
     assert state is not None
-    checkpoints = Checkpoints(run.url)
     with stage("scoring ratings"):
         predictor = _terms(run, corpus).trained(checkpoints.load(state.best_step, "weights"))
         predictions, figures = _rating_figures(predictor)
@@ -151,8 +152,7 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
         "best_step": state.best_step,
         "resumed_from_step": state.resumed_from_step,
         "examples_per_second": state.timed_examples / state.timed_seconds if state.step else 0.0,
-        **({"device": "cpu", "workers": 0, "fast_paths": []} | state.execution),
-        "warnings": state.warnings,
+        **_execution([each for checkpoints in learners(run).values() if (each := checkpoints.latest())]),
         "trust": {name: weight.weight for name, weight in predictor.weights.items()},
         "shrinkage": predictor.shrinkage._asdict(),
         **figures,
@@ -172,10 +172,19 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     return report
 
 
+def _execution(states: list[State]) -> dict[str, Any]:
+    """What the learners ran on, and what they warned of."""
+    found: dict[str, Any] = {"device": "cpu", "workers": 0}
+    for state in states:
+        found |= state.execution
+    paths = {path for state in states for path in state.execution.get("fast_paths", [])}
+    warnings = dict.fromkeys(warning for state in states for warning in state.warnings)
+    return found | {"fast_paths": sorted(paths), "warnings": [*warnings]}
+
+
 def _rating_parent(run: RunFolder, corpus: Corpus) -> Predictor | None:
     """That of the run which is updated, unless it had no ratings to learn from."""
-    parent = run.parent(corpus)
-    predictor = Predictor.load(parent.url, "train", run.settings().model.name) if parent else None
+    predictor = next_item.parent_of(run, corpus)
     return predictor if predictor and predictor.rates else None
 
 
