@@ -174,6 +174,6 @@ def test_under_a_split_by_time_a_learners_documents_hold_only_earlier_reviews(tm
     )
     batch = next(learner_of(corpus, QUICK).batches(0, 1))
     for tokens, lengths in batch.user_document, batch.item_document:
-        read = np.where(np.arange(tokens.shape[1]) < lengths.numpy()[:, None], written[tokens.numpy()], -1)
+        read = written[tokens.numpy() * (np.arange(tokens.shape[1]) < lengths.numpy()[:, None])]
         assert read.max() > 0
         assert (read.max(axis=1) < written[batch.review.tokens.numpy()[:, 0]]).all()
