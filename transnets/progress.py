@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Self
 
@@ -13,6 +14,7 @@ LOG_INTERVAL = 10.0  # seconds between plain lines
 
 
 _seconds: dict[str, float] = {}
+_timed = ContextVar("timed", default=True)
 
 
 @contextmanager
@@ -27,9 +29,20 @@ def stage(name: str) -> Iterator[None]:
     _seconds[name] = _seconds.get(name, 0) + time.monotonic() - began
 
 
+@contextmanager
+def untimed() -> Iterator[None]:
+    """For a job of several runs. Their stages are shared or interleaved, so their reports get no times."""
+    before = _timed.set(False)
+    try:
+        yield
+    finally:
+        _timed.reset(before)
+        _seconds.clear()
+
+
 def stage_seconds() -> dict[str, float]:
     """Those since the last call."""
-    return {name: round(_seconds.pop(name), 1) for name in list(_seconds)}
+    return {name: round(_seconds.pop(name), 1) for name in list(_seconds) if _timed.get()}
 
 
 def say(message: str) -> None:

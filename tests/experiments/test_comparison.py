@@ -1,15 +1,22 @@
 """A comparison's rows, statistics and tables, from made-up predictions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import ttest_ind, ttest_rel
 
+from transnets import storage
 from transnets.config import Settings, flatten, override
 from transnets.corpus.reviews import Split
+from transnets.corpus.store import Corpus
+from transnets.errors import UserError
 from transnets.evaluation.metrics import paired
 from transnets.experiments.comparison import Scored, compared
 from transnets.experiments.lineup import DESIGNS, LEAKY, RANKERS, CompareSettings, lineup
-from transnets.experiments.tables import describe, latex, markdown, tables
+from transnets.experiments.tables import describe, latex, markdown, tables, write_tables
+from transnets.runs.folder import RunFolder
+from transnets.runs.watch import tracking
 
 
 @pytest.fixture
@@ -86,3 +93,50 @@ def test_a_users_text_stays_text(comparison):
     table = tables(comparison)[0]
     assert r"&lt;b>a\_b\|c &amp; 5% \\input{x} \[y\](z).csv" in markdown(table)
     assert r"\textless{}b\textgreater{}a\_b\textbar{}c \& 5\% \textbackslash{}input\{x\}" in latex(table)
+
+
+def ranked(name, seed, validation, predictions=(), **departures):
+    figures = {"validation": {"ndcg@10": validation}, "test": {"rows": 3, "ndcg@10": 0.2}}
+    gains = np.array([0.1, 0.2, validation])
+    return Scored(seed, np.array(predictions), 1.0, f"models/{name}/seed-{seed}", figures, gains, departures)
+
+
+def test_the_title_names_the_reviews_wherever_the_other_files_lie(corpus, ratings):
+    source = [{"url": "s3://b/in/a.csv"}, {"url": "s3://b/in/b.csv"}, {"url": "/c.csv", "as": "catalogue"}]
+    (corpus := Corpus(corpus.url)).manifest = replace(corpus.manifest, source=source)
+    found = compared(corpus, CompareSettings(["mf"]), {"mf": [Scored(0, ratings, 1.0)]}, {})
+    assert tables(found)[0].title == "Errors on in (random split)"
+
+
+def test_a_ranker_is_the_reference_of_the_ranking_table_alone(corpus, ratings):
+    scored = {
+        "bias": [Scored(0, ratings + 1, 2.0)],
+        "default": [ranked("default", 0, 0.9, ratings)],
+        "sasrec": [ranked("sasrec", 0, 0.3, **{"ranker.width": 32})],
+    }
+    found = compared(corpus, CompareSettings([*scored], against="sasrec"), scored, {})
+    assert [(test["model"], test["against"]) for test in found["comparisons"]] == [("default", "bias")]
+    assert found["ranking"]["against"] == "sasrec"
+    assert found["ranking"]["models"]["default"]["paired"]["difference"] == pytest.approx(0.2)
+    assert "sasrec departs from its recipe: ranker.width 32." in tables(found)[1].note
+
+
+def test_with_no_ratings_a_comparison_stands_for_the_defaults_best_seed(corpus, tmp_path):
+    storage.write_json(f"{tmp_path}/compare.json", {})
+    storage.write_json(f"{tmp_path}/models/default/seed-1/model/model.json", {})
+    scored = {"ease": [ranked("ease", 0, 0.9)]}
+    write_tables(str(tmp_path), compared(corpus, CompareSettings([*scored]), scored, {}))
+    with pytest.raises(UserError, match="only baselines of ranking"):
+        RunFolder(str(tmp_path)).require_model()
+    scored["default"] = [ranked("default", seed, ndcg) for seed, ndcg in enumerate([0.3, 0.5, 0.4])]
+    write_tables(str(tmp_path), compared(corpus, CompareSettings([*scored]), scored, {}))
+    assert RunFolder(str(tmp_path)).require_model().url == f"{tmp_path}/models/default/seed-1"
+
+
+def test_mlflow_takes_every_figure_of_a_comparison(comparison, mlflow_runs):
+    comparison["models"]["bias"]["mse_by_item_reviews"] |= {"100+": 0.5, "a<b>": 0.7}
+    with tracking(override(Settings(), {"run.dir": "runs/table", "run.track": "mlflow"})) as tracker:
+        tracker.add("comparison.json", comparison)
+    run = mlflow_runs()[1]["table"]
+    assert run.info.status == "FINISHED"
+    assert run.data.metrics["report/models/bias/mse_by_item_reviews/100_plus"] == 0.5

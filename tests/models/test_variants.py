@@ -142,6 +142,8 @@ def test_matrix_factorisation_finds_what_biases_cannot(tmp_path, recipe):
         ("--model.name mf --train.loss absolute", "mf would ignore --train.loss;"),
         ("--model.name deepconn --model.layers 3", "deepconn would ignore --model.layers;"),
         ("--model.name bias --model.dropout 0.3", "bias would ignore --model.dropout;"),
+        ("--ranker.name ease --ranker.width 64", "--ranker.name ease would ignore --ranker.width;"),
+        ("--recipe paper --ranker.epochs 3", "--ranker.name none would ignore --ranker.epochs;"),
         ("--model.id_spread 0.5", "transnet would ignore --model.id_spread;"),
         ("--recipe paper --model.traits 8", "--model.traits without --model.biases;"),
     ],

@@ -30,17 +30,15 @@ class Scored:
     predictions: np.ndarray  # for the test rows
     validation_mse: float | None = None
     run: str | None = None  # within the comparison's folder
-    next_item: dict[str, Any] | None = None  # as in its report
-    ndcg: np.ndarray | None = None  # each user's, on the test rows
+    next_item: dict[str, Any] = field(default_factory=dict)  # as in its report
+    ndcg: np.ndarray | tuple[()] = ()  # each user's, on the test rows
     departures: dict[str, Any] = field(default_factory=dict)  # from its recipe
 
 
 def compared(
     corpus: Corpus, choice: CompareSettings, scored: dict[str, list[Scored]], failed: dict[str, str]
 ) -> dict[str, Any]:
-    ranking = _ranking(
-        {name: scored[name] for name in choice.models if name in scored and scored[name][0].next_item}
-    )
+    rankers = {name: scored[name] for name in choice.models if name in scored and scored[name][0].next_item}
     scored = {name: runs for name, runs in scored.items() if name not in RANKERS and len(runs[0].predictions)}
     reviews, manifest = common_reviews(corpus), corpus.manifest
     ratings = reviews.rating[reviews.rated(reviews.rows(Split.TEST))].astype(np.float64)
@@ -65,7 +63,7 @@ def compared(
     return {
         "data": {
             "name": published and published.title,
-            "source": [file["url"] for file in manifest.source],
+            "source": [file["url"] for file in manifest.source if "as" not in file],
             "split": manifest.settings["split"],
             "core": manifest.settings["core"],
             "reviews": manifest.kept,
@@ -78,7 +76,7 @@ def compared(
         "models": models,
         "failed": failed,
         "best": min(usable, key=lambda name: models[name]["validation_mse"], default=None),
-        "ranking": ranking,
+        "ranking": _ranking(rankers, choice.against),
         "against": choice.reference,
         "correction": {"method": "bonferroni", "comparisons": len(choice.pairs), "level": LEVEL},
         "comparisons": [
@@ -89,20 +87,25 @@ def compared(
     }
 
 
-def _ranking(scored: dict[str, list[Scored]]) -> dict[str, Any] | None:
-    """Each ranker's test figures as means over seeds, and its NDCG@10 less `default`'s or the first's."""
-    tests = {name: [run.next_item["test"] for run in runs if run.next_item] for name, runs in scored.items()}
+def _ranking(scored: dict[str, list[Scored]], against: str | None) -> dict[str, Any] | None:
+    """Each ranker's test figures as means over seeds, and its NDCG@10 less the reference's."""
+    tests = {name: [run.next_item["test"] for run in runs] for name, runs in scored.items()}
     if not tests or not all(each[0] for each in tests.values()):
         return None
-    against = "default" if "default" in scored else next(iter(scored))
-    gains = {
-        name: np.stack([run.ndcg for run in runs if run.ndcg is not None]) for name, runs in scored.items()
-    }
+    against = next(name for name in (against, "default", *scored) if name and name in scored)
+    gains = {name: np.stack([run.ndcg for run in runs]) for name, runs in scored.items()}
     models: dict[str, Any] = {}
     for name, each in tests.items():
         models[name] = {key: float(np.mean([seed[key] for seed in each])) for key in each[0] if "@" in key}
-        comparable = name != against and gains[name].shape[1] == gains[against].shape[1] > 1
-        models[name]["paired"] = paired(gains[name], gains[against], len(tests) - 1) if comparable else None
+        tested = name != against and gains[name].shape[1] > 1
+        models[name] |= {
+            "paired": paired(gains[name], gains[against], len(tests) - 1) if tested else None,
+            "departures": scored[name][0].departures,
+            "runs": [
+                {"seed": run.seed, "run": run.run, "validation_ndcg": run.next_item["validation"]["ndcg@10"]}
+                for run in scored[name]
+            ],
+        }
     return {"rows": tests[against][0]["rows"], "against": against, "models": models}
 
 

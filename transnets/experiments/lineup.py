@@ -56,7 +56,8 @@ class CompareSettings:
             The rejected designs are joint-loss, frozen-target, shared-encoder and no-transform-dropout.
             The baselines of ranking are popularity, itemknn, ease and sasrec.
         seeds: Train each model once with each of these, as in [0,1,2]. If unset, with --seed alone.
-        against: The row that every other is tested against. If unset, bias, or else the first.
+        against: The row that the others of its table are tested against. A table that lacks it takes
+            bias for ratings and default for ranking, or else its first row.
         parallel: The most models to train at once. If unset, as many as the cluster holds.
     """
 
@@ -67,8 +68,9 @@ class CompareSettings:
 
     @property
     def reference(self) -> str:
+        """That of the table of ratings."""
         honest = [name for name in self.models if name not in (LEAKY, *RANKERS)] or self.models
-        return self.against or ("bias" if "bias" in honest else honest[0])
+        return next(name for name in (self.against, "bias", *honest) if name and name in honest)
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -118,7 +120,7 @@ def _check(choice: CompareSettings) -> None:
         raise UserError(f"--compare.models must name one model or more, each once, not {choice.models}")
     if LEAKY in choice.models and LEAKY_SOURCE not in choice.models:
         raise UserError(f"--compare.models has {LEAKY}, which needs {LEAKY_SOURCE} too")
-    if choice.reference == LEAKY or choice.reference not in choice.models:
+    if choice.against not in {None, *choice.models} - {LEAKY}:
         raise UserError(
             f"--compare.against must be a usable model in --compare.models, not {choice.against!r}"
         )

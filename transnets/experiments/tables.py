@@ -28,10 +28,10 @@ class Table(NamedTuple):
 
 
 def write_tables(url: str, comparison: dict[str, Any]) -> None:
+    storage.write_json(f"{url}/comparison.json", comparison)
     for suffix, render in {"md": markdown, "tex": latex}.items():
         text = "\n\n".join(map(render, tables(comparison))) + "\n"
         storage.write_bytes(f"{url}/comparison.{suffix}", text.encode())
-    storage.write_json(f"{url}/comparison.json", comparison)
 
 
 def describe(comparison: dict[str, Any]) -> str:
@@ -102,12 +102,7 @@ def _errors(comparison: dict[str, Any]) -> Table:
         notes.append("The last column is the test MSE that the paper reports, on its own random split.")
     else:
         rows = [row[:-1] for row in rows]
-    notes += [
-        f"{name} departs from its recipe: {show(model['departures'])}."
-        for name, model in comparison["models"].items()
-        if model["departures"]
-    ]
-    notes += [f"{name} failed: {error}." for name, error in comparison["failed"].items()]
+    notes += _remarks(comparison["models"], comparison["failed"])
     name = data["name"] or os.path.basename(os.path.commonpath(data["source"])) or "the corpus"
     core = f", {data['core']}-core" if data["core"] > 1 else ""
     return Table(f"Errors on {name} ({data['split']} split{core})", rows, " ".join(notes))
@@ -120,11 +115,20 @@ def _ranking(comparison: dict[str, Any]) -> Table:
     rows = [["ranker", *names, f"ndcg@10 minus {ranking['against']}", "95% interval", "p"]]
     for name, model in ranking["models"].items():
         rows.append([name, *(_number(model.get(each)) for each in names), *_test(model["paired"])])
-    note = f"{ranking['rows']:,} test rows, each among all items. "
-    note += "Intervals are paired by user, and Bonferroni-corrected."
-    if not comparison["models"]:
-        note += "".join(f" {name} failed: {error}." for name, error in comparison["failed"].items())
-    return Table("What users chose next", rows, note)
+    notes = [
+        f"{ranking['rows']:,} test rows, each among all items.",
+        "Intervals are paired by user, and Bonferroni-corrected.",
+        *_remarks(ranking["models"], {} if comparison["models"] else comparison["failed"]),
+    ]
+    return Table("What users chose next", rows, " ".join(notes))
+
+
+def _remarks(models: dict[str, Any], failed: dict[str, str]) -> list[str]:
+    return [
+        f"{name} departs from its recipe: {show(model['departures'])}."
+        for name, model in models.items()
+        if model["departures"]
+    ] + [f"{name} failed: {error}." for name, error in failed.items()]
 
 
 def _claims(comparison: dict[str, Any]) -> Table:

@@ -18,7 +18,8 @@ from transnets.jobs.paths import locate
 from transnets.jobs.placement import capacity, side_by_side
 from transnets.jobs.train import Job
 from transnets.models.registry import departures, find_model
-from transnets.progress import say
+from transnets.predictor.known import FEWEST_ROWS
+from transnets.progress import say, untimed
 from transnets.runs.folder import RunFolder
 from transnets.runs.watch import Terminal, Tracker
 from transnets.training import stages
@@ -33,6 +34,7 @@ class Entry(NamedTuple):
 Outcome = tuple[Entry, Tracker, Exception | None]
 
 
+@untimed()
 def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str, Any]]:
     """Runs that are finished are not trained again, so a second call can add models or seeds."""
     settings = locate(settings)
@@ -43,19 +45,27 @@ def compare(settings: Settings, choice: CompareSettings) -> tuple[str, dict[str,
             _require_known(name, own)
             run = RunFolder(f"{folder.url}/models/{name}/seed-{own.seed}")
             entries.append(Entry(name, run, override(own, {"run.dir": run.url})))
-    job = Job(settings, folder.check)
+
+    def guard(corpus: Corpus | None) -> None:
+        folder.check(corpus)
+        untested = corpus and corpus.manifest.own_splits and corpus.manifest.splits["test"] < FEWEST_ROWS
+        if untested or (settings.data.validation and not settings.data.test):
+            raise UserError("compare needs test rows: beside --data.validation, give them with --data.test")
 
     scored: dict[tuple[str, int], Scored] = {}
     failed: dict[str, str] = {}
-    with job.working() as (corpus, tracker):
+    with Job(settings, guard).working() as (corpus, tracker):
         folder.claim(corpus)
         slots = side_by_side(settings.train, capacity(settings.train.device), len(entries), choice.parallel)
         say(f"Training {len(entries)} run{'s' * (len(entries) > 1)}, {slots} at a time")
         for done, (entry, tracked, error) in enumerate(_trained(entries, corpus, slots, tracker), 1):
+            try:
+                scored |= {} if error else _score(entry, corpus, folder.url, LEAKY in choice.models)
+            except Exception as raised:
+                error = raised
             if error:
-                failed[entry.name] = outcome = str(error).strip().splitlines()[-1]
+                failed[entry.name] = outcome = (str(error).strip() or repr(error)).splitlines()[-1]
             else:
-                scored |= _score(entry, corpus, folder.url, LEAKY in choice.models)
                 result = scored[entry.name, entry.settings.seed]
                 if result.next_item and (entry.name in RANKERS or result.validation_mse is None):
                     outcome = f"validation NDCG@10 {result.next_item['validation']['ndcg@10']:.4f}"
@@ -108,11 +118,10 @@ def _trained(entries: list[Entry], corpus: Corpus, slots: int, tracker: Tracker)
         threading.Thread(target=keep_training, daemon=True).start()
     for entry in entries:
         try:
-            stages.require_trainable(corpus, entry.settings)
-        except UserError as error:  # as for a model of ratings, where there are none
+            stages.start(entry.run, entry.settings, corpus)
+        except Exception as error:  # as for a model of ratings, where there are none
             ended.put((entry, Tracker(entry.settings, tracker), error))
         else:
-            stages.start(entry.run, entry.settings, corpus)
             waiting.put(entry)
     for _ in range(slots):
         waiting.put(None)
@@ -122,13 +131,11 @@ def _trained(entries: list[Entry], corpus: Corpus, slots: int, tracker: Tracker)
 def _score(entry: Entry, corpus: Corpus, folder: str, with_leaky: bool) -> dict[tuple[str, int], Scored]:
     name, run, seed = entry.name, entry.run, entry.settings.seed
     report, path = run.report() or stages.finish(run, corpus), run.url.removeprefix(f"{folder}/")
-    mse, ranked = (report["validation"] or {}).get("mse"), report.get("next_item")
-    gains = run.results().array("test_ndcg.npy") if ranked else None
-    scored = {
-        (name, seed): Scored(
-            seed, stages.predict_test_split(run, corpus), mse, path, ranked, gains, departures(entry.settings)
-        )
-    }
+    mse, ranked = (report["validation"] or {}).get("mse"), report.get("next_item") or {}
+    gains = run.results().array("test_ndcg.npy") if ranked else ()
+    changed = {k: v for k, v in departures(run.settings()).items() if (k, v) != ("ranker.name", name)}
+    predictions = stages.predict_test_split(run, corpus)
+    scored = {(name, seed): Scored(seed, predictions, mse, path, ranked, gains, changed)}
     if with_leaky and name == LEAKY_SOURCE:
         scored[LEAKY, seed] = Scored(seed, stages.predict_test_split(run, corpus, with_test_reviews=True))
     return scored

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from transnets.config import ModelSettings, Settings, flatten, resolve
+from transnets.config import ModelSettings, RankerSettings, Settings, flatten, resolve
 from transnets.corpus.reviews import Reviews
 from transnets.errors import UserError
 from transnets.kernels.pool import Pool
@@ -35,6 +35,8 @@ SHAPING = [
     "train.loss",
     "train.learning_rate",
 ]
+RANKING = {f"ranker.{name}" for name in flatten(RankerSettings()) if name not in ("name", "cutoffs")}
+TRAINED_RANKERS = ("default", "sasrec")  # the others take none of RANKING
 
 
 def find_model(name: str) -> type[Model]:
@@ -58,14 +60,14 @@ def find_model(name: str) -> type[Model]:
 
 
 def ignored(settings: Settings) -> set[str]:
-    """Those of SHAPING that would change nothing."""
+    """Those of SHAPING and RANKING that would change nothing."""
     model, takes = resolve(settings).model, find_model(settings.model.name).takes
     unused = set() if takes is None else set(SHAPING) - takes
     if not model.biases:
         unused |= {"model.traits", "model.context"}
     if takes and "model.word_layer" in takes and not model.word_layer:
         unused.add("model.penalty")
-    return unused
+    return unused if resolve(settings).ranker.name in TRAINED_RANKERS else unused | RANKING
 
 
 def _usual(settings: Settings) -> dict[str, Any]:
@@ -77,6 +79,9 @@ def refuse_ignored(settings: Settings) -> None:
     given, usual = flatten(settings), _usual(settings)
     for name in sorted(ignored(settings)):
         if given[name] not in (None, usual[name]):
+            if name in RANKING:
+                ranker = resolve(settings).ranker.name
+                raise UserError(f"--ranker.name {ranker} would ignore --{name}; leave it out")
             takes = find_model(settings.model.name).takes
             needed = "model.word_layer" if name == "model.penalty" else "model.biases"
             why = f" without --{needed}" if takes is None or name in takes else ""
@@ -87,7 +92,7 @@ def departures(settings: Settings) -> dict[str, Any]:
     """The settings that shape the model or its step, and are not the recipe's."""
     given, usual = flatten(settings), _usual(settings)
     batch = ["train.batch_size", "train.batch_scale"] if find_model(settings.model.name).reads else []
-    names = {*SHAPING, *batch, *(name for name in given if name.startswith("ranker."))} - ignored(settings)
+    names = {*SHAPING, *batch, "ranker.name", *RANKING} - ignored(settings)
     return {name: value for name, value in given.items() if name in names and value != usual[name]}
 
 

@@ -160,9 +160,11 @@ class RunFolder:
             result = storage.read_json(url)
             if command == "tune":
                 return f"trials/{result['best']['trial']:03d}"
-            if result["best"] is None:
-                raise UserError(f"{self.url} compares only rankers; give one of the runs in its models/")
-            return min(result["models"][result["best"]]["runs"], key=lambda run: run["validation_mse"])["run"]
+            if best := result["best"]:
+                return min(result["models"][best]["runs"], key=lambda run: run["validation_mse"])["run"]
+            if default := (result["ranking"] or {}).get("models", {}).get("default"):
+                return max(default["runs"], key=lambda run: run["validation_ndcg"])["run"]
+            raise UserError(f"{self.url} compares only baselines of ranking, so it has no model to use")
         except (ValueError, KeyError, TypeError) as error:
             raise Damaged(f"{url} is damaged; remove it, and give the {command} command again") from error
 

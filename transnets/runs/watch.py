@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -101,9 +102,8 @@ class Tracker:
 
     def add(self, file: str, result: Mapping[str, Any]) -> None:
         """Keep a result as a file, and the figures of the report in it as metrics."""
-        figures = flatten({"report": result.get("report", result)})
-        self._log({name.replace(".", "/"): value for name, value in figures.items()}, 0)
         self._call("log_dict", dict(result), file)
+        self._log(flatten({"report": result.get("report", result)}), 0)
 
     def end(self, status: str = "FINISHED") -> None:
         for child in self._children:
@@ -117,9 +117,7 @@ class Tracker:
 
             now = int(time.time() * 1000)
             numbers = {k: v for k, v in values.items() if isinstance(v, int | float) and math.isfinite(v)}
-            self._call(
-                "log_batch", [Metric(k.replace("@", "_at_"), v, now, step) for k, v in numbers.items()]
-            )
+            self._call("log_batch", [Metric(_tag(k), float(v), now, step) for k, v in numbers.items()])
 
     def _call(self, method: str, *arguments: Any) -> None:
         try:
@@ -128,6 +126,11 @@ class Tracker:
         except Exception as error:  # a store that has gone away must not cost the training
             say(f"warning: MLflow gets no more of this run: {error}")
             self._id = None
+
+
+def _tag(name: str) -> str:
+    """MLflow refuses a whole batch of metrics for one sign in one name."""
+    return re.sub(r"[^\w/-]", "_", name.replace(".", "/").replace("@", "_at_").replace("+", "_plus"))
 
 
 @contextmanager
