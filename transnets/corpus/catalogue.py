@@ -42,6 +42,4 @@ def with_words(vocabulary: pa.Array, described: list[Tokenised]) -> pa.Array:
 
 
 def encoded(described: list[Tokenised], vocabulary: pa.Array) -> Texts:
-    parts = [part.encode(vocabulary) for part in described]
-    lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
-    return Texts(np.concatenate([part.tokens for part in parts]), np.cumsum(lengths))
+    return Texts.joined(*(part.encode(vocabulary) for part in described))

@@ -39,15 +39,21 @@ class Texts:
         """Whether each text has a word of the vocabulary."""
         return np.diff(np.append(0, np.cumsum(self.tokens != UNKNOWN))[self.offsets]) > 0
 
-    def followed_by(self, others: "Texts") -> "Texts":
-        """The tokens are not copied until they are asked for."""
-        offsets = np.append(self.offsets, self.offsets[-1] + others.offsets[1:])
-        return Texts(lambda: np.concatenate([self.tokens[: self.offsets[-1]], others.tokens]), offsets)
+    @classmethod
+    def joined(cls, *parts: "Texts") -> "Texts":
+        """One after another. The tokens are not copied until they are asked for."""
+        offsets = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]).cumsum()
+        return cls(lambda: np.concatenate([p.tokens[p.offsets[0] : p.offsets[-1]] for p in parts]), offsets)
 
     def take(self, rows: np.ndarray) -> "Texts":
         every = pa.LargeListArray.from_arrays(self.offsets, self.tokens)
         taken = every.take(rows)
         return Texts(taken.values.to_numpy(), taken.offsets.to_numpy())
+
+
+def interleaving(new: np.ndarray) -> np.ndarray:
+    """The order that takes the old rows, followed by the new ones, back to their places in the mask `new`."""
+    return new.argsort(kind="stable").argsort()
 
 
 @dataclass(frozen=True)

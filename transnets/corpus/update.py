@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from transnets.corpus import catalogue
 from transnets.corpus.build import counted
 from transnets.corpus.hashing import hash_strings
-from transnets.corpus.reviews import NO_TIME, Split
+from transnets.corpus.reviews import NO_TIME, Split, Texts, interleaving
 from transnets.corpus.selection import PAIR, Kind, Ratings, split_rows
 from transnets.corpus.shards import cut_parts, write_examples, write_texts
 from transnets.corpus.store import FORMAT, Corpus
@@ -59,7 +59,7 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
     worded = np.append(before.worded, pc.not_equal(wording, "").to_numpy(False))
     kind = np.where(np.isnan(rating), Kind.UNRATED, ~worded).astype(np.uint8)
     rows = np.flatnonzero(kept)[kind[kept].argsort(kind="stable")]
-    texts = before.texts.followed_by(fresh).take(rows)
+    texts = Texts.joined(before.texts, fresh).take(rows)
     user, item, time = user[rows], item[rows], np.append(before.time, given)[rows]
 
     settings = old.manifest.settings
@@ -93,7 +93,7 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
             both = pa.concat_arrays(
                 [old.texts(part.serial[~is_new]), wording.take(part.serial[is_new] - count)]
             )
-            write_texts(writer, part, both.take(is_new.argsort(kind="stable").argsort()))
+            write_texts(writer, part, both.take(interleaving(is_new)))
             write_examples(writer, part, texts.take(np.array(part.rows)))
             progress.advance(len(part.rows))
 

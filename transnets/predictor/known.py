@@ -10,7 +10,7 @@ from torch import Tensor
 
 from transnets.config import Settings
 from transnets.corpus.histories import SIDES, Histories, Index, Side
-from transnets.corpus.reviews import Reviews, Split, Texts
+from transnets.corpus.reviews import Reviews, Split, Texts, interleaving
 from transnets.corpus.store import Corpus
 from transnets.kernels.documents import Documents, shared
 from transnets.models.registry import find_model
@@ -130,7 +130,7 @@ class Extended(Known):
             np.append(before.rating, ratings),
             np.append(before.time, new.time),
             np.append(before.split, np.full(len(new.user), Split.TRAIN, np.uint8)),
-            before.texts.followed_by(new.tokens),
+            Texts.joined(before.texts, new.tokens),
             max(before.users, int(new.user.max(initial=-1)) + 1),
             max(before.items, int(new.item.max(initial=-1)) + 1),
             before.complete,
@@ -159,7 +159,7 @@ class Extended(Known):
 
     def tokens(self, rows: np.ndarray) -> Texts:
         old, new, order = self._apart(rows)
-        return self._old.tokens(old).followed_by(self.new.tokens.take(new)).take(order)
+        return Texts.joined(self._old.tokens(old), self.new.tokens.take(new)).take(order)
 
     def texts(self, rows: np.ndarray) -> pa.Array:
         old, new, order = self._apart(rows)
@@ -168,7 +168,7 @@ class Extended(Known):
     def _apart(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The old rows, the new ones' places in `new`, and the order that mixes them again."""
         new = rows >= self._count
-        return rows[~new], rows[new] - self._count, np.argsort(np.argsort(new, kind="stable"))
+        return rows[~new], rows[new] - self._count, interleaving(new)
 
 
 class _Amended(Histories):

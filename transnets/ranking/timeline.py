@@ -20,12 +20,6 @@ def no_texts(count: int) -> Texts:
     return Texts(np.zeros(0, np.uint16), np.zeros(count + 1, np.int64))
 
 
-def join_texts(parts: Sequence[Texts]) -> Texts:
-    tokens = [part.tokens[part.offsets[0] : part.offsets[-1]] for part in parts]
-    lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
-    return Texts(np.concatenate(tokens), lengths.cumsum())
-
-
 def picked(lists: Sequence[np.ndarray], part: slice | np.ndarray) -> list[np.ndarray]:
     return list(lists[part]) if isinstance(part, slice) else [lists[line] for line in part]
 
@@ -73,7 +67,7 @@ class Histories:
         firsts = np.cumsum([0, *(len(part.texts) for part in parts)])
         text = [np.where(p.text < 0, -1, p.text + first) for p, first in zip(parts, firsts, strict=False)]
         item, rating, time, row = (np.vstack([getattr(p, name) for p in parts]) for name in (*FIELDS, "row"))
-        texts, had = join_texts([part.texts for part in parts]), [had for part in parts for had in part.had]
+        texts, had = Texts.joined(*(p.texts for p in parts)), [had for p in parts for had in p.had]
         return cls(item, rating, time, row, np.vstack(text), texts, had)
 
     def __getitem__(self, part: slice | np.ndarray) -> Self:
@@ -130,7 +124,7 @@ class Timeline:
             arrays: dict[str, Any] = {
                 name: np.append(getattr(old, name), getattr(rows, name)) for name in ("user", *FIELDS)
             }
-            rows = replace(rows, texts=join_texts([old.texts, rows.texts]), **arrays)
+            rows = replace(rows, texts=Texts.joined(old.texts, rows.texts), **arrays)
         timeline._added = rows
         return timeline
 
@@ -192,7 +186,7 @@ class Timeline:
             np.concatenate([*(getattr(source, name)[rows] for source, rows in sources), [pad]])[text]
             for name, pad in FIELDS.items()
         )
-        texts = join_texts([source.texts.take(rows) for source, rows in sources])
+        texts = Texts.joined(*(source.texts.take(rows) for source, rows in sources))
         return Histories(item, rating, time, row, text, texts, had)
 
 

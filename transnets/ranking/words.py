@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from transnets.corpus.reviews import UNKNOWN, Reviews, Split, Texts
-from transnets.ranking.timeline import join_texts, luck, no_texts
+from transnets.ranking.timeline import luck, no_texts
 from transnets.stored import Reader, Writer
 
 TOPICS = 128
@@ -93,7 +93,7 @@ class Words:
         """
         entries = no_texts(0) if catalogue is None else catalogue
         items = max(reviews.items, len(entries))
-        entries = join_texts([entries, no_texts(items - len(entries))])
+        entries = Texts.joined(entries, no_texts(items - len(entries)))
         rows = np.flatnonzero((reviews.split == Split.TRAIN) & (np.diff(reviews.texts.offsets) > 0))
         rows = rows[luck(reviews.user[rows], luck(reviews.item[rows])).argsort()]
         texts, item, random = reviews.texts, reviews.item[rows], np.random.default_rng(0)

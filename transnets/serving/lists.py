@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transnets.corpus.reviews import NO_TIME, Reviews, Split
+from transnets.corpus.reviews import NO_TIME, Reviews, Split, interleaving
 from transnets.corpus.tokens import encode
 from transnets.predictor.predictor import Predictor
 from transnets.predictor.top import ByRating
@@ -119,9 +119,7 @@ class Lists:
             given = history[::-1].take(
                 pc.index_in(cause_ids.filter(~held), history[::-1]["item_id"].cast(pa.large_string()))
             )
-            own = pa.concat_tables([own, given.select(own.column_names)]).take(
-                (~held).argsort(kind="stable").argsort()
-            )
+            own = pa.concat_tables([own, given.select(own.column_names)]).take(interleaving(~held))
         columns = {"item_id": item_ids.take(asked[query]), "rank": ranks(query)}
         columns |= self._items.columns(cause_ids, "because_") | {"weight": weights[places]}
         return pa.table(columns | {"rating": own["rating"], "text": own["text"]})
