@@ -116,6 +116,14 @@ def test_a_pair_that_was_learnt_is_never_held_out_and_an_undated_row_is_the_newe
     assert (("u1", "pizza3") in tested, (first["user_id"], first["item_id"]) in tested) == (True, False)
 
 
+def test_a_catalogue_with_fewer_columns_leaves_the_others(shop, tmp_path, update):
+    run = update(
+        shop, new_run=tmp_path / "next", catalogue=pd.DataFrame({"item_id": ["cake1"], "stock": [3]})
+    )
+    top = transnets.load(run).recommend("u0", where={"stock": 3})
+    assert top["title"].to_pylist() == ["House cake 1"]
+
+
 def test_an_update_can_go_on_once_the_older_run_is_deleted(shop, tmp_path, update):
     run = RunFolder(update(shutil.copytree(shop, tmp_path / "old"), NEW, tmp_path / "next").folder)
     shutil.rmtree(tmp_path / "old")

@@ -17,6 +17,8 @@ from tests.ranking.shop import (
 from transnets.corpus.reviews import NO_TIME, Split
 from transnets.evaluation.ranking import Ranked
 from transnets.ranking.baselines import tuned
+from transnets.ranking.blend import COLUMNS
+from transnets.ranking.items import Tally
 from transnets.ranking.ranker import Ranker
 from transnets.ranking.timeline import Histories, no_texts
 from transnets.stored import Reader, Writer
@@ -126,6 +128,40 @@ def test_added_rows_join_the_history_and_change_no_other_item(ranker):
     others, visitor = np.setdiff1d(np.arange(ITEMS), [had, 6, 14]), Histories.of([1])
     np.testing.assert_allclose(newer.scores(visitor)[0, others], ranker.scores(visitor)[0, others], atol=1e-4)
     assert len(ranker.timeline.of_users([900]).had[0]) == 0
+
+
+def test_a_row_that_replaces_itself_changes_no_count_history_or_score(ranker):
+    reviews = with_rows(ranker.timeline.reviews, ranker.timeline.training)
+    again = ranker.add(reviews.user, reviews.item, reviews.rating, reviews.time, reviews.texts)
+    np.testing.assert_allclose(
+        again.items.take(USERS)["tallies"], ranker.items.take(USERS)["tallies"], atol=1e-4
+    )
+    scores = (each.scores(each.timeline.of_users(USERS)) for each in (again, ranker))
+    np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+@pytest.mark.parametrize("item", [0, 500])
+def test_an_old_row_counts_but_not_as_recent(ranker, item):
+    def gains(time):
+        added = ranker.add(np.array([900]), np.array([item]), np.ones(1), np.array([time]), no_texts(1))
+        features = added.features(added.queries(Histories.of([1])), np.array([[item]], np.int32))
+        sums = added.items.take(np.array([item]))["tallies"] - ranker.items.take(np.array([item]))["tallies"]
+        return sums[0, [Tally.ROWS, Tally.LATEST, Tally.LATELY]].tolist(), features[
+            0, 0, COLUMNS["trends"]
+        ].sum()
+
+    old, undated, new = gains(0), gains(NO_TIME), gains(2**40)
+    assert (old[0], new[0], undated) == ([1, 0, 0], [1, 1, 1], new)
+    assert item < ITEMS or old[1] == 0 < new[1]
+
+
+def test_with_no_catalogue_in_training_entries_count_for_new_items_alone():
+    ranker, items = ranker_of(shop()), np.arange(ITEMS + DEPARTMENTS)
+    described, asked = ranker.describe(items, about(items)), ranker.timeline.of_users(USERS)
+    trained = np.flatnonzero(ranker.known)
+    np.testing.assert_allclose(*(each.scores(asked)[:, trained] for each in (described, ranker)), atol=1e-4)
+    first = described.top(asked, 1, candidates=items[ITEMS:]).items[:, 0]
+    assert np.mean(first % DEPARTMENTS == USERS % DEPARTMENTS) > 0.9
 
 
 def test_a_saved_ranker_answers_the_same(ranker, tmp_path):

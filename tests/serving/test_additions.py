@@ -41,7 +41,8 @@ def test_a_review_that_replaces_itself_changes_nothing(model, corpus):
     pairs = pd.concat(
         [PAIRS, last, PAIRS.assign(user_id=last["user_id"][0]), PAIRS.assign(item_id=last["item_id"][0])]
     )
-    pd.testing.assert_frame_equal(model.with_reviews(last).predict(pairs), model.predict(pairs), atol=1e-4)
+    grown = model.with_reviews(last.assign(text=last["text"].str.upper()))  # or it would be dropped as known
+    pd.testing.assert_frame_equal(grown.predict(pairs), model.predict(pairs), atol=1e-4)
 
 
 def test_a_pairs_own_review_and_rating_do_not_reach_its_prediction(model):

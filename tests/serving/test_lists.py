@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import transnets
@@ -13,10 +14,11 @@ from transnets.cli import main
 from transnets.config import DataSettings
 from transnets.errors import UserError
 from transnets.evaluation.quality import evaluate
-from transnets.evaluation.report import describe
+from transnets.evaluation.report import describe, describe_quality
 
 ROWS = pd.DataFrame(shop_reviews())
 HAD = ROWS.groupby("user_id")["item_id"].agg(set)
+PAIR = ["user_id", "item_id"]
 QUICK = {"ranker.name": "default", "train.max_steps": 5}
 
 
@@ -45,10 +47,20 @@ def test_lists_are_personal_and_hold_nothing_that_the_user_has_had(model):
     assert len(model.recommend("nobody")) == 10
 
 
-def test_by_rating_is_in_the_order_of_its_score_and_not_the_rankers(model):
-    top = model.recommend("u1", k=20, by="rating")
-    assert not all_of("cake", top)
-    assert top["prediction"][0].as_py() > ROWS["rating"].mean()
+def test_by_rating_is_in_the_order_of_the_prediction_less_a_margin(model):
+    top = model.recommend("u1", k=99, by="rating", why=True).to_pandas().query("prediction < 5")
+    counts = ROWS.groupby("item_id")["rating"].count()[top["item_id"]].to_numpy()
+    margins = model.predictor.deviation / np.sqrt(counts + 1)
+    np.testing.assert_allclose(top["score"], top["prediction"] - margins, atol=1e-4)
+    assert (len(top) > 50, top["score"].is_monotonic_decreasing, set(top["because"])) == (True, True, {""})
+
+
+def test_an_unknown_candidate_comes_last_by_choice_and_is_an_average_item_by_rating(model):
+    candidates = ["unknown", "pizza0", "pizza2"]
+    last = model.recommend("u1", candidates=candidates).to_pylist()[-1]
+    assert (last["item_id"], last["score"]) == ("unknown", None)
+    top = model.recommend("u1", candidates=candidates, by="rating").to_pandas().set_index("item_id")
+    assert top["score"]["unknown"] == pytest.approx(top["prediction"]["unknown"] - model.predictor.deviation)
 
 
 @pytest.mark.parametrize("by", ["choice", "rating"])
@@ -85,6 +97,62 @@ def test_a_price_is_read_as_it_is_written(model, price, value):
     where = {"cost": {"min": np.float64(value), "max": value}}
     assert ids(priced.recommend("u0", where=where)) == ["cake1"]
     assert ids(priced.recommend("u0", where={"cost": {"min": np.int64(value + 1)}})) == []
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cells", "others"),
+    [
+        (299, ["299", "$299.00", "5, 299"], ["1,299", "2990"]),
+        (5, ["5", "S,5", "4,5,6", "4; 5,0"], ["12,5", "5,5", "05", "-", "5 kg"]),
+        ("20", ["20.00", "20,00 €"], ["200", "20.01"]),
+        (1299.0, ["1,299", "1.299,00", "1 299"], ["1", "299"]),
+        ("12,5", ["12,5", "12.50"], ["12", "5"]),
+        ("a, b", ["A, b", "a, b, c"], ["a"]),
+        ("", [""], ["a"]),
+    ],
+)
+def test_a_filters_value_matches_whole_parts_and_equal_numbers(model, wanted, cells, others):
+    items = [f"cake{n}" for n in range(len(cells + others))]
+    sized = model.with_catalogue(pd.DataFrame({"item_id": items, "size": cells + others}))
+    sized = sized.with_reviews(pd.DataFrame({"user_id": ["a"], "item_id": ["unlisted"]}))
+    top = sized.recommend("u0", 99, [*items, "unlisted"], where={"size": wanted})
+    assert set(ids(top)) == set(items[: len(cells)])
+
+
+def test_a_later_catalogue_changes_only_the_columns_that_it_has(model, shop, tmp_path, capsys):
+    (tmp_path / "stock.csv").write_text("SKU nr;stock\ncake1;sí\n", "cp1252")
+    settings = {"data.encoding": "cp1252", "data.columns.item": "SKU nr"}
+    stocked = model.with_catalogue(tmp_path / "stock.csv", settings)
+    assert stocked.similar("cake1") == model.similar("cake1")
+    priced = stocked.with_catalogue(pd.DataFrame({"item_id": ["cake1"], "price": [99]}))
+    top = priced.recommend("u0", where={"stock": "sí", "price": 99, "tags": "cake"})
+    assert top["title"].to_pylist() == ["House cake 1"]
+    flags = [f"--{name}={value}" for name, value in settings.items()] + ["--where", "stock=sí"]
+    assert main(["recommend", str(shop), "--user=u0", f"--catalogue={tmp_path}/stock.csv", *flags]) == 0
+    assert "House cake 1" in capsys.readouterr().out
+
+
+def test_a_catalogue_with_no_rows_changes_nothing(model, tmp_path):
+    (empty := pd.DataFrame({"item_id": [], "title": []})).to_csv(tmp_path / "empty.csv", index=False)
+    for given in (empty, tmp_path / "empty.csv"):
+        assert model.with_catalogue(given).recommend("u1") == model.recommend("u1")
+
+
+def test_sending_the_corpus_again_changes_no_list(model):
+    with pytest.warns(UserWarning, match="dropped"):
+        again = model.with_reviews(ROWS)
+    for by in ("choice", "rating"):
+        assert again.recommend(HAD.index[:40], by=by) == model.recommend(HAD.index[:40], by=by)
+
+
+def test_a_new_row_stands_at_its_date_and_an_undated_one_is_the_latest(model):
+    own = ROWS[ROWS["user_id"] == "u1"].to_dict("records")
+    had = [row["item_id"] for row in own]
+    rows = [own[1] | {"text": "Edited."}, {"user_id": "u1", "item_id": had[2]}]
+    rows += [{"user_id": "u1", "item_id": "pizza1", "date": "2019-01-01"}]
+    grown = model.with_reviews(pd.DataFrame(rows))
+    latest = grown.lists.histories(pa.array(["u1"]), None).item[0, :8]
+    assert grown.items.ids.names.take(latest[::-1]).to_pylist() == ["pizza1", *had[:2], *had[3:], had[2]]
 
 
 def test_a_visitor_gets_a_list_from_the_items_just_seen(model):
@@ -152,11 +220,33 @@ def test_the_train_view_does_not_know_held_out_rows(shop):
 def test_the_report_and_evaluate_agree_and_beat_popularity(shop):
     report = json.loads((shop / "report.json").read_text())
     test = report["next_item"]["test"]
-    assert (test["rows"], test["liked"]["rows"] if test["liked"] else 0) == (300, 0)
+    assert test["rows"] == 300
     assert test["recall@5"] < test["recall@10"]
     assert test["baselines"]["popularity"]["paired"]["ndcg@10"]["interval"][0] > 0
     assert evaluate(str(shop), None)["next_item"] == test
     assert f"{test['ndcg@10']:.4f}" in describe(report)
+
+
+def test_liked_rows_are_judged_by_the_rankers_lists_and_again_by_rating(tmp_path):
+    corpus = corpus_of(tmp_path, ROWS[:700].to_dict("records"))
+    report = train_here(tmp_path / "run", corpus, QUICK)
+    model, quality = transnets.load(tmp_path / "run", view="train"), evaluate(str(tmp_path / "run"), None)
+    liked = model.test_reviews().to_pandas().query("rating >= 4.25")
+    assert quality["next_item"]["liked"] == report["next_item"]["test"]["liked"]
+    assert quality["next_item"]["liked"]["rows"] == quality["ranking"]["rows"] == len(liked) > 2
+    hits = liked.merge(model.recommend(liked["user_id"].drop_duplicates(), by="rating"), on=PAIR)
+    for figures in (quality, report):
+        assert figures["ranking"]["measures"]["hit_rate"]["model"]["mean"] == len(hits) / len(liked)
+    assert "Ranking --by rating" in describe_quality(quality)
+
+
+def test_a_baselines_run_says_that_it_goes_by_rating(corpus, tmp_path, capsys):
+    train_here(tmp_path, corpus, {"ranker.name": "ease", "model.name": "bias"})
+    with pytest.warns(UserWarning, match="ease is a baseline"):
+        transnets.load(tmp_path).recommend("diner-1")
+    for command in (["recommend", "--user=diner-1"], ["evaluate"]):
+        assert main([*command, str(tmp_path)]) == 0
+        assert "its lists go by rating" in "".join(capsys.readouterr())
 
 
 def test_the_commands_give_what_the_calls_give(shop, model, tmp_path):
@@ -187,6 +277,9 @@ def test_purchases_alone_train_a_ranker_and_no_ratings(tmp_path):
     assert model.recommend("a", why=True).column_names[:4] == ["user_id", "rank", "item_id", "score"]
     with pytest.raises(UserError, match="cannot predict ratings"):
         model.predict("u1", "cake1")
+    for call in (lambda: model.explain("u1", "cake1"), lambda: model.estimate("Fine.")):
+        with pytest.raises(UserError, match="too few ratings"):
+            call()
     with pytest.raises(UserError, match="needs rows with a rating and a text"):
         train_here(tmp_path / "paper", corpus, {"recipe": "paper"})
 

@@ -41,6 +41,7 @@ def evaluate(
     predictor = Predictor.load(run, "train", allow_model)
     figures: dict[str, Any] = {
         "split": split.name.lower(),
+        "ranker": predictor.settings.ranker.name,
         "ranking": ranking_quality(predictor, count or SAMPLE, split),
     }
     if predictor.ranks:
@@ -58,7 +59,7 @@ def evaluate(
 
 
 def ranking_quality(predictor: Predictor, count: int, split: Split = Split.TEST) -> dict[str, Any] | None:
-    """Where an item that the user went on to like stands among all that they have not reviewed.
+    """Where an item that the user went on to like stands, by predicted rating, among all new to them.
 
     An item with no training review is a miss, and ties are broken at random. None if too few were liked.
     """
@@ -77,20 +78,13 @@ def ranking_quality(predictor: Predictor, count: int, split: Split = Split.TEST)
         place, luck = model.items.searchsorted(item), random.random()
         if place < len(model.items) and model.items[place] == item:
             fresh = np.isin(model.items, reviews.item[known.index.members("user", user)], invert=True)
-            by_biases = biased.scores(user)
-            ours = by_biases if predictor.ranks else model.scores(user)
-            for method, every in enumerate((ours, by_biases, popularity)):
+            for method, every in enumerate((model.scores(user), biased.scores(user), popularity)):
                 scores = np.where(fresh, every, -np.inf)
                 ahead, level = (
                     np.count_nonzero(scores > scores[place]),
                     np.count_nonzero(scores == scores[place]),
                 )
                 ranks[method, index] = 1 + ahead + int(luck * level)
-    if predictor.ranks:
-        ranker = predictor.ranker
-        listed = ranker.top(ranker.timeline.training_only().of_users(reviews.user[rows]), TOP).items
-        found = listed == reviews.item[rows, None]
-        ranks[0] = np.where(found.any(axis=1), found.argmax(axis=1) + 1, np.inf)
     hits = ranks <= TOP
     measures = {"ndcg": hits / np.log2(1 + ranks), "hit_rate": hits * 1.0}
     return {"rows": len(rows), "k": TOP, "items": len(model.items)} | _beside(

@@ -17,7 +17,7 @@ PARTS = {
     "network": "the network",
 }
 QUALITIES = {
-    "ranking": "Ranking: the top {k} of {items:,} items, for {rows:,} {split} reviews that liked their item",
+    "ranking": "Ranking --by rating: the top {k} of {items:,} items, for {rows:,} liked {split} reviews",
     "explanations": "Explanations: the review shown first, against each of {rows:,} {split} reviews",
 }
 UNMEASURED = {
@@ -132,10 +132,17 @@ def _ratings(report: dict[str, Any]) -> str:
     if (ranking := report.get("ranking")) and not report.get("next_item"):
         hits = {name: f"{each['mean']:.1%}" for name, each in ranking["measures"]["hit_rate"].items()}
         lines.append(
-            f"Ranking: a liked item is in the top {ranking['k']} for {hits['model']} of {ranking['rows']:,} "
-            f"reviews; by the biases {hits['biases']}, by popularity {hits['popularity']}."
+            f"Ranking --by rating: a liked item is in the top {ranking['k']} for {hits['model']} of "
+            f"{ranking['rows']:,} reviews; by biases {hits['biases']}, by popularity {hits['popularity']}."
         )
     return "\n".join(lines)
+
+
+def unserved(ranker: str | None) -> str:
+    """What to say of a run whose ranker is a baseline, and nothing of any other."""
+    if ranker in (None, "none", "default"):
+        return ""
+    return f"This run's {ranker} is a baseline that is only measured, so its lists go by rating"
 
 
 def describe_quality(quality: dict[str, Any]) -> str:
@@ -143,6 +150,8 @@ def describe_quality(quality: dict[str, Any]) -> str:
     lines = (
         [_next_item("default", quality["split"], ranked), ""] if (ranked := quality.get("next_item")) else []
     )
+    if note := unserved(quality["ranker"]):
+        lines += [f"{note}. The report has the baseline's own figures.", ""]
     for kind, title in QUALITIES.items():
         if kind not in quality:  # a model without a target network cannot explain
             continue

@@ -23,6 +23,7 @@ from transnets.models.registry import require_allowed
 from transnets.permissions import confine
 from transnets.predictor.known import Known
 from transnets.progress import say, stage
+from transnets.reading.catalogue import distinct_items
 from transnets.reading.questions import read_questions
 from transnets.reading.settings import LaterSettings
 from transnets.reading.sources import list_files
@@ -105,7 +106,7 @@ def _read(model: Recommender, reviews: Any, catalogue: Any, forget: Any, reading
         say(f"New reviews: {len(intake.reviews):,} taken{reasons}")
     entries = corpus.table("catalogue")
     if catalogue is not None:
-        entries = read_entries(catalogue, reading, entries)
+        entries = distinct_items([read_entries(catalogue, reading, entries), entries])
     if _is_path(forget):
         forget = pa.concat_tables(read_questions(list_files(os.fspath(forget)), reading, ["user"]))
     forgotten = pc.unique(strings([] if forget is None else forget, "user", reading))

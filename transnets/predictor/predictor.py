@@ -342,6 +342,8 @@ class Predictor:
 
     def reader(self, answer: str) -> ReviewReader:
         """The target network, if the model has one that can give this `answer`."""
+        if answer not in self.kind.answers and not self.rates:
+            raise UserError(f"this run cannot {answer}, as its corpus has too few ratings to learn from")
         if answer not in self.kind.answers:
             raise UserError(
                 f"{self.settings.model.name} has no target network, so it cannot {answer}; "

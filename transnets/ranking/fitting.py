@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transnets.corpus.reviews import Split
+from transnets.corpus.reviews import NO_TIME, Split
 from transnets.kernels.threads import in_threads
 from transnets.ranking.blend import Blend
 from transnets.ranking.items import columns, sparse
@@ -121,9 +121,8 @@ def _cold(ranker: Ranker, rows: np.ndarray, random: np.random.Generator) -> Make
     turn = np.arange(len(told)) - reviews.item[told].searchsorted(reviews.item[told])
     told = told[turn < random.integers(1, COLD_REVIEWS + 1, count)[reviews.item[told]]]
     twins = count + originals.searchsorted(reviews.item[told])
-    twinned = twinned.add(
-        reviews.user[told], twins, reviews.rating[told], reviews.time[told], reviews.texts.take(told)
-    )
+    now = np.full(len(told), NO_TIME)
+    twinned = twinned.add(reviews.user[told], twins, reviews.rating[told], now, reviews.texts.take(told))
     twinned = twinned.reworded(numbers, twinned.items.take(numbers), apart=originals)
 
     def lists(part: np.ndarray, asked: Histories, random: np.random.Generator) -> Lists:

@@ -35,7 +35,7 @@ class Tally(IntEnum):
     LATEST = 2
     LATELY = 3
     TEXTS = 4
-    ADDED = 5  # after training
+    ADDED = 5  # after training; for an item that was trained on, only those that are recent
 
 
 def sparse(table: Table, name: str) -> Sparse:
@@ -85,9 +85,10 @@ def trained_table(timeline: Timeline, words: Words, vectors: np.ndarray) -> Tabl
     return table | {"topics": words.topics, "tallies": tallies(item, items, parts)} | parted(vectors)
 
 
-def newest(times: np.ndarray, share: float) -> np.ndarray:
-    """Which are among the latest `share` of those that are known."""
-    known = times[times != NO_TIME]
+def newest(times: np.ndarray, share: float, among: np.ndarray | None = None) -> np.ndarray:
+    """Which are as late as the latest `share` of those that are known, `among` others or themselves."""
+    among = times if among is None else among
+    known = among[among != NO_TIME]
     return times >= np.quantile(known, 1 - share, method="lower") if len(known) else times != NO_TIME
 
 
@@ -132,7 +133,7 @@ def indexed(table: Table, tokens: int) -> Table:
     """What a scan of the table's items reads."""
     sums = table["tallies"]
     index = {"standing": np.ascontiguousarray(standing(sums).T), "learnt": learnt(table)}
-    index["known"] = (sums[:, Tally.ROWS] > 0) | (table["listed.weights"][:, 0] > 0)
+    index["known"] = (sums[:, Tally.ROWS] > 0) | (sum(table[f"{name}.weights"][:, 0] for name in TERMS) > 0)
     index |= codes(table, "vector") | codes(table, "topics")
     return index | columns(
         **{name: Sparse(*signals.postings(*sparse(table, name), tokens)) for name in TERMS}

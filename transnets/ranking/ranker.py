@@ -14,6 +14,8 @@ from transnets.corpus.reviews import NO_TIME, Reviews, Texts
 from transnets.ranking import signals
 from transnets.ranking.blend import COLUMNS, NEIGHBOURS, TERMS, Blend, weights
 from transnets.ranking.items import (
+    LATELY,
+    LATEST,
     LEVEL,
     USUAL_LIKING,
     Items,
@@ -23,6 +25,7 @@ from transnets.ranking.items import (
     columns,
     indexed,
     learnt,
+    newest,
     sparse,
     standing,
     tallies,
@@ -32,7 +35,7 @@ from transnets.ranking.items import (
 from transnets.ranking.lists import Limits, Lister, Top, best, stacked
 from transnets.ranking.network import Design, Network, gap_steps
 from transnets.ranking.signals import Profiles
-from transnets.ranking.timeline import LENGTH, Histories, Timeline, liking
+from transnets.ranking.timeline import LENGTH, Histories, Timeline, liking, or_now
 from transnets.ranking.words import Lexicon, Words, mixed
 from transnets.stored import Reader, Writer
 
@@ -236,33 +239,65 @@ class Ranker(Lister):
     def add(
         self, user: np.ndarray, item: np.ndarray, rating: np.ndarray, time: np.ndarray, texts: Texts
     ) -> Self:
-        """A ranker that also knows these rows, as their users' latest and in their items' words and counts.
+        """A ranker that also knows these rows, in their users' histories and their items' words and counts.
 
-        No weight is trained. The work depends on the rows added so far, and not on the corpus.
+        A row takes the place of any fitted row of its pair. One with no time is recent. No weight is trained.
         """
-        rating, written = rating.astype(np.float32), np.diff(texts.offsets) > 0
+        arrays = (
+            user.astype(np.int32),
+            item.astype(np.int32),
+            rating.astype(np.float32),
+            time.astype(np.int64),
+        )
+        rows, old = Reviews(*arrays, np.zeros(len(item), np.uint8), texts, 0, 0), self.timeline.reviews
         distinct, owner = np.unique(item, return_inverse=True)
-        table, ones = self.items.take(distinct), np.ones(len(item))
-        parts = dict.fromkeys((Tally.ROWS, Tally.LATEST, Tally.LATELY, Tally.ADDED), ones)
-        parts |= {Tally.LIKING: liking(rating, self.scale) - USUAL_LIKING, Tally.TEXTS: written * ones}
-        sums = tallies(owner, len(distinct), parts)
-        table["tallies"] += sums
-        new, whole = (each[:, Tally.TEXTS] for each in (sums, table["tallies"]))
-        said = self.lexicon.said(texts, np.flatnonzero(written), owner[written], len(distinct))
-        said = mixed(sparse(table, "said"), said, new / whole.clip(min=1), len(self.lexicon.basis))
-        split = np.zeros(len(item), np.uint8)
-        rows = Reviews(
-            user.astype(np.int32), item.astype(np.int32), rating, time.astype(np.int64), split, texts, 0, 0
+        table, (again, replaced) = self.items.take(distinct), self.timeline.repeated(user, item)
+        times = old.time[self.timeline.order]
+
+        def counted(rating: np.ndarray, time: np.ndarray) -> dict[Tally, np.ndarray]:
+            parts = {Tally.ROWS: np.ones(len(time)), Tally.LIKING: liking(rating, self.scale) - USUAL_LIKING}
+            return parts | {
+                Tally.LATEST: newest(time, LATEST, times),
+                Tally.LATELY: newest(time, LATELY, times),
+            }
+
+        parts = counted(rows.rating, or_now(rows.time))
+        parts[Tally.ADDED] = parts[Tally.LATELY] | ~learnt(table)[owner]
+        written = rows.worded.copy()
+        parts[Tally.ADDED][again], written[again] = False, written[again] & ~old.worded[replaced]
+        table["tallies"] += tallies(owner, len(distinct), parts)
+        table["tallies"] -= tallies(
+            owner[again], len(distinct), counted(old.rating[replaced], old.time[replaced])
         )
-        return replace(
-            self.reworded(distinct, table | columns(said=said)), timeline=self.timeline.including(rows)
-        )
+        told = self._told(distinct, table, texts, np.flatnonzero(written), owner[written])
+        return replace(told, timeline=self.timeline.including(rows))
 
     def describe(self, items: np.ndarray, entries: Texts) -> Self:
-        """A ranker in which these are the items' catalogue entries. Of an item's entries the last counts."""
+        """A ranker in which these are the items' catalogue entries. Of an item's entries the last counts.
+
+        A blend that was fitted with no catalogue has learnt no weight for entries. There, an entry counts as
+        one review of a new item, and not at all for a trained one.
+        """
         distinct, last = np.unique(np.asarray(items, np.int64)[::-1], return_index=True)
-        listed = self.lexicon.listed(entries.take(len(items) - 1 - last))
-        return self.reworded(distinct, self.items.take(distinct) | columns(listed=listed))
+        table, rows = self.items.take(distinct), len(items) - 1 - last
+        if self.items.table["listed.weights"][:, 0].any():
+            return self.reworded(distinct, table | columns(listed=self.lexicon.listed(entries.take(rows))))
+        new = ~learnt(table)
+        return self._told(
+            distinct[new], self.items.take(distinct[new]), entries, rows[new], np.arange(new.sum())
+        )
+
+    def _told(
+        self, items: np.ndarray, table: Table, texts: Texts, rows: np.ndarray, owner: np.ndarray
+    ) -> Self:
+        """As `reworded`, where text `rows[i]` is one more review of `items[owner[i]]`."""
+        table["tallies"][:, Tally.TEXTS] += (new := np.bincount(owner, minlength=len(items)))
+        said, shares = (
+            self.lexicon.said(texts, rows, owner, len(items)),
+            new / table["tallies"][:, Tally.TEXTS].clip(1),
+        )
+        said = mixed(sparse(table, "said"), said, shares, len(self.lexicon.basis))
+        return self.reworded(items, table | columns(said=said))
 
     def reworded(self, items: np.ndarray, table: Table, apart: np.ndarray | None = None) -> Self:
         """With `table` as the rows of `items`, and with topics and vectors that follow its terms."""
@@ -363,7 +398,7 @@ class Ranker(Lister):
 
         items, changed = self.items, None
         if len(items.changed):
-            fresh = np.log1p(items.changed_table["tallies"][:, Tally.ADDED]) * ~items.changed_index["learnt"]
+            fresh = _freshness(items.changed_table["tallies"]) * ~items.changed_index["learnt"]
             changed = scanned(items.changed_index) + fresh * sieve[0, COLUMNS["trends"]].sum()
         scores = items.whole(scanned(items.index), changed)
         signals.add_trends(scores, self.trends["levels"], queries.period, sieve[1, COLUMNS["trends"]] * LEVEL)
@@ -395,12 +430,16 @@ class Ranker(Lister):
         return features
 
     def _trends(self, period: np.ndarray, candidates: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """Rows that came after training count in every period."""
+        """Recent rows that came after training count in every period."""
         trained = self.items.trained
         levels = self.trends["levels"][period[:, None], :, candidates.clip(max=trained - 1)] * LEVEL
         if not len(self.items.changed):
             return levels
-        return np.maximum(levels * (candidates < trained)[..., None], np.log1p(sums[..., Tally.ADDED, None]))
+        return np.maximum(levels * (candidates < trained)[..., None], _freshness(sums)[..., None])
+
+
+def _freshness(sums: np.ndarray) -> np.ndarray:
+    return np.log1p(np.minimum(sums[..., Tally.ADDED], sums[..., Tally.LATELY]))
 
 
 def _network(design: Design, arrays: dict[str, np.ndarray]) -> Network:

@@ -13,11 +13,16 @@ from transnets.corpus.reviews import NO_TIME, Reviews, Split, Texts
 
 LENGTH = 64  # of a user's latest rows, which are all that a ranker reads
 LIKED = 0.75  # of the way up the scale: 4 stars of 1 to 5
+NOW = np.iinfo(np.int64).max
 FIELDS: dict[str, Any] = {"item": np.int32(-1), "rating": np.float32(np.nan), "time": np.int64(NO_TIME)}
 
 
 def no_texts(count: int) -> Texts:
     return Texts(np.zeros(0, np.uint16), np.zeros(count + 1, np.int64))
+
+
+def or_now(times: np.ndarray) -> np.ndarray:
+    return np.where(times == NO_TIME, NOW, times)
 
 
 def picked(lists: Sequence[np.ndarray], part: slice | np.ndarray) -> list[np.ndarray]:
@@ -118,7 +123,10 @@ class Timeline:
         return Timeline(self.reviews, self.training, np.append(0, counts.cumsum()))
 
     def including(self, rows: Reviews) -> "Timeline":
-        """With `rows` as their users' latest, numbered on from the corpus's and from earlier additions."""
+        """With `rows`, numbered on from the corpus's and from earlier additions.
+
+        Each replaces any row of its pair, and stands where its time puts it. One with no time happens now.
+        """
         timeline, old = Timeline(self.reviews, self.order, self.starts), self._added
         if old is not None:
             arrays: dict[str, Any] = {
@@ -135,14 +143,24 @@ class Timeline:
             rows = self._rows(user)
             items = self.reviews.item[rows]
             if added is not None and len(new := np.flatnonzero(added.user == user)):
-                times = np.where(added.time[new] == NO_TIME, np.inf, added.time[new])
-                new = new[times.argsort(kind="stable")]
+                times = np.append(self.reviews.time[rows], or_now(added.time[new]))
                 rows, items = np.append(rows, new + len(self.reviews.user)), np.append(items, added.item[new])
-                last = np.sort(len(items) - 1 - np.unique(items[::-1], return_index=True)[1])  # of each item
+                first = np.unique(items, return_index=True)[1]  # of each item's rows
+                last = len(items) - 1 - np.unique(items[::-1], return_index=True)[1]
+                stays = (times[first] == times[last]) & (times[last] != NOW)
+                last = last[np.lexsort((np.where(stays, first, last), times[last]))]
                 rows, items = rows[last], items[last]
             lists.append(rows)
             had.append(items)
         return self._histories(lists, had)
+
+    def repeated(self, user: np.ndarray, item: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places of those pairs that the corpus has a row for, and those rows."""
+        rows = np.concatenate([self.order[:0], *map(self._rows, np.unique(user))])
+        sides = (user, item), (self.reviews.user[rows], self.reviews.item[rows])
+        given, own = (users.astype(np.int64) << 32 | items for users, items in sides)
+        _, places, found = np.intersect1d(given, own, return_indices=True)
+        return places, rows[found]
 
     def held_out(self, split: Split, most: int | None = None) -> np.ndarray:
         """The rows of a split, user by user, or a fixed sample of them."""

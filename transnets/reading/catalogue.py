@@ -18,7 +18,9 @@ from transnets.reading.values import as_role, as_text
 TITLES = ("title", "producttitle", "itemtitle", "productname", "itemname", "appname", "name")
 
 
-def read_catalogue(url: str, settings: SourceSettings | None = None, output: str | None = None) -> pa.Table:
+def read_catalogue(
+    url: str, settings: SourceSettings | None = None, output: str | None = None, may_be_empty: bool = False
+) -> pa.Table:
     """A row for each item: `item_id`, then the other columns, as text. A missing value is empty.
 
     `url` is a file, a folder or a glob, which may hold reviews too. `settings` are those of the reviews.
@@ -29,7 +31,7 @@ def read_catalogue(url: str, settings: SourceSettings | None = None, output: str
         for file in _catalogues(files, settings) or files
         for records in read_records(file, settings, CATALOGUE)
     ]
-    if not any(map(len, tables)):
+    if not (may_be_empty or any(map(len, tables))):
         raise UserError(f"there are no items in {url}")
     return distinct_items(tables)
 
@@ -39,8 +41,9 @@ def frame_catalogue(frame: Any, settings: SourceSettings) -> pa.Table:
     return distinct_items([_as_items(records.table) for records in read_frame(frame, settings, CATALOGUE)])
 
 
-def distinct_items(tables: Sequence[pa.Table]) -> pa.Table:
-    table = pa.concat_tables(tables, promote_options="permissive")
+def distinct_items(tables: Sequence[pa.Table | None]) -> pa.Table:
+    none = pa.table({"item_id": pa.array([], pa.string())})
+    table = pa.concat_tables([none, *filter(None, tables)], promote_options="permissive")
     table = table.take(pc.index_in(table["item_id"].unique(), table["item_id"]))  # each id's first row
     return pa.table([column.fill_null("") for column in table.columns], table.column_names)
 

@@ -15,7 +15,7 @@ from transnets.corpus.tokens import encode
 from transnets.errors import UserError
 from transnets.predictor.known import Known
 from transnets.predictor.predictor import Predictor, View
-from transnets.reading.catalogue import distinct_items, frame_catalogue, read_catalogue
+from transnets.reading.catalogue import frame_catalogue, read_catalogue
 from transnets.reading.reviews import REVIEW_SCHEMA, frame_reviews, read_reviews
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import list_files
@@ -79,13 +79,14 @@ def read_history(predictor: Predictor, history: Any, reading: SourceSettings) ->
     return reviews
 
 
-def read_entries(catalogue: Any, reading: SourceSettings, earlier: pa.Table | None) -> pa.Table:
-    """The rows of a table or a path, and those of the `earlier` entries that they do not replace."""
-    is_path = isinstance(catalogue, str | os.PathLike)
-    entries = (
-        read_catalogue(os.fspath(catalogue), reading) if is_path else frame_catalogue(catalogue, reading)
-    )
-    return distinct_items([entries, *filter(None, [earlier])])
+def read_entries(catalogue: Any, reading: SourceSettings, known: pa.Table | None) -> pa.Table:
+    """The rows of a table or a path. The columns that they lack are filled from the `known` catalogue."""
+    if isinstance(catalogue, str | os.PathLike):
+        entries = read_catalogue(os.fspath(catalogue), reading, may_be_empty=True)
+    else:
+        entries = frame_catalogue(catalogue, reading)
+    old = known.take(pc.index_in(entries["item_id"], known["item_id"])) if known else entries
+    return pa.table({name: rows[name].fill_null("") for rows in (old, entries) for name in rows.column_names})
 
 
 def had_too(predictor: Predictor, view: View, dropped: pa.Table) -> Listed:
@@ -99,10 +100,21 @@ def had_too(predictor: Predictor, view: View, dropped: pa.Table) -> Listed:
 
 
 def select(known: Known, users: Ids, items: Ids, read: Intake) -> Intake:
-    """One row for each pair, and no copies. It has the latest rating, text and time that the pair has had."""
+    """One row for each pair, with its latest rating and text. No copies, and none that is known already."""
     table = merged(read.reviews.sort_by("time"))  # an undated row comes last, as if written now
     user, item = users.including(table["user_id"]).numbers(table["user_id"]), items.numbers(table["item_id"])
     replaced = known.index.own_review(user, item)
+    rows, again = replaced[replaced >= 0], table.filter(replaced >= 0)
+    old = pa.array(known.ratings(rows), from_pandas=True), known.texts(rows), again["time"]
+    before = pa.table([*again.select(PAIR).columns, *old], schema=REVIEW_SCHEMA)
+    after, news = merged(before, again), replaced < 0
+    news[replaced >= 0] = (
+        (after["rating"].fill_null(np.inf).to_numpy() != before["rating"].fill_null(np.inf).to_numpy())
+        | pc.not_equal(after["text"], before["text"]).to_numpy()
+        | (after["time"].fill_null(NO_TIME).to_numpy() != known.reviews.time[rows])
+    )
+    table = merged(before, table).filter(news)
+    user, replaced = user[news], replaced[news]
 
     lengths = np.diff(encode(table["text"].combine_chunks(), known.corpus.vocabulary).offsets)
     earlier = _alike(known, user, lengths, replaced)
@@ -112,17 +124,13 @@ def select(known: Known, users: Ids, items: Ids, read: Intake) -> Intake:
     original[np.unique(hash_wording(wording, authors), return_index=True)[1]] = True
     original = original[len(earlier) :]
 
-    rows, again = replaced[original & (replaced >= 0)], table.filter(original & (replaced >= 0))
-    times = known.reviews.time[rows]
-    ratings, times = pa.array(known.ratings(rows), from_pandas=True), pa.array(times, mask=times == NO_TIME)
-    before = pa.table([*again.select(PAIR).columns, ratings, known.texts(rows), times], schema=REVIEW_SCHEMA)
     dropped = Counter(repeat=len(read.reviews) - len(table), copy=int(np.count_nonzero(~original)))
     pairs = pa.concat_tables([read.pairs, table.filter(~original).select(PAIR)])
-    return Intake(merged(before, table.filter(original)), read.dropped + dropped, pairs)
+    return Intake(table.filter(original), read.dropped + dropped, pairs)
 
 
 def merged(*tables: pa.Table) -> pa.Table:
-    """One row for each pair, where its last row stood, with the last value that each column was given."""
+    """One row for each pair, where its last row stood, with that row's time and the last rating and text."""
     table = pa.concat_tables(tables)
     texts = pc.if_else(pc.equal(table["text"], ""), None, table["text"])
     table = (
@@ -132,14 +140,14 @@ def merged(*tables: pa.Table) -> pa.Table:
     )
     last = (
         table.group_by(PAIR, use_threads=False)
-        .aggregate([(name, "last") for name in ("rating", "text", "time", "place")])
+        .aggregate([(name, "last") for name in ("rating", "text", "place")])
         .sort_by("place_last")
     )
     columns = [
         *last.select(PAIR).columns,
         last["rating_last"],
         last["text_last"].fill_null(""),
-        last["time_last"],
+        table["time"].take(last["place_last"]),
     ]
     return pa.table(columns, schema=REVIEW_SCHEMA)
 

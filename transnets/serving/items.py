@@ -17,8 +17,14 @@ from transnets.serving.ids import Ids
 Where = Mapping[str, Any]  # a column to a value, to a list of values, or to {"min": ..., "max": ...}
 
 FILTERS = 32  # whose masks are remembered
-SEPARATOR = r"\s*[,;|>]\s*"  # between the values of a cell that has several
+SEPARATOR = r"\s*[;|>]\s*"  # between the values of a cell that has several. See `_parted` for the comma.
+LISTED_NUMBERS = r"\d,\d+,\d{1,2}\b|\d{4},\d{4}"  # no one number is written so
 NUMBER = r"(?P<number>-?[.]?\d+(?:[ \x{a0}\x{202f}']\d{3}\b|[.,]\d+)*)"
+# A whole value that is a number. One with a leading zero, or too long for a float, is a code.
+AMOUNT = (
+    r"^\s*\p{Sc}?\s*(?P<number>-?(?:0|[1-9]\d{0,14}|"
+    r"[1-9]\d{0,2}(?:[ ,.'\x{a0}\x{202f}]\d{3})+)?(?:[.,]\d+)?)\s*\p{Sc}?\s*$"
+)
 BOUNDS = {"min": np.greater_equal, "max": np.less_equal}
 
 
@@ -56,12 +62,14 @@ class Items:
     def _filter(self, where: str) -> np.ndarray:
         if self.catalogue is None:
             raise UserError("where needs a catalogue: train with --data.catalogue, or give --catalogue")
-        mask = np.arange(len(self.ids)) < len(self.catalogue)
+        mask = np.zeros(len(self.ids), bool)
+        for column in self.catalogue.drop_columns("item_id").columns:  # an item with no entry has a blank row
+            mask[: len(column)] |= pc.not_equal(column, "").to_numpy()
         for name, wanted in json.loads(where).items():
             if name not in self.catalogue.column_names:
                 known = ", ".join(self.catalogue.column_names)
                 raise UserError(f"where: the catalogue has no column {name!r}, only {known}")
-            mask[: len(self.catalogue)] &= _matches(self.catalogue[name], wanted)
+            mask[: len(self.catalogue)] &= _matches(self.catalogue[name].combine_chunks(), wanted)
         return mask
 
 
@@ -76,18 +84,37 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _matches(column: pa.ChunkedArray, wanted: Any) -> np.ndarray:
+def _matches(column: pa.Array, wanted: Any) -> np.ndarray:
     if not isinstance(wanted, dict):
-        values = [
-            re.escape(str(value).strip()) for value in (wanted if isinstance(wanted, list) else [wanted])
-        ]
-        pattern = rf"(^\s*|{SEPARATOR})({'|'.join(values)})(\s*$|{SEPARATOR})"
-        return pc.match_substring_regex(column, pattern, ignore_case=True).to_numpy() & bool(values)
+        return _holds(column, wanted if isinstance(wanted, list) else [wanted])
     if not wanted or not all(name in BOUNDS and isinstance(value, Real) for name, value in wanted.items()):
         raise UserError(f"where: a range has the numbers min and max, or one of them; not {wanted!r}")
-    distinct = pc.extract_regex(column, NUMBER).combine_chunks().field("number").dictionary_encode()
-    numbers = np.array([*map(_number, distinct.dictionary.to_pylist())])[distinct.indices.to_numpy()]
+    numbers = _numbers(column, NUMBER)
     return np.logical_and.reduce([BOUNDS[name](numbers, value) for name, value in wanted.items()])
+
+
+def _holds(column: pa.Array, wanted: list[Any]) -> np.ndarray:
+    """Whether each cell, or a part of it, is one of the values. Numbers are compared as numbers."""
+    column, values = _parted(column), _parted(pa.array([str(each).strip() for each in wanted], pa.string()))
+    pattern = rf"(^\s*|{SEPARATOR})({'|'.join(map(re.escape, values.to_pylist()))})(\s*$|{SEPARATOR})"
+    found = pc.match_substring_regex(column, pattern, ignore_case=True).to_numpy(False) & bool(wanted)
+    if np.isfinite(amounts := _numbers(values, AMOUNT)).any():
+        parts = pc.split_pattern_regex(column, SEPARATOR)
+        found[parts.value_parent_indices().filter(np.isin(_numbers(parts.flatten(), AMOUNT), amounts))] = True
+    return found
+
+
+def _parted(cells: pa.Array) -> pa.Array:
+    """With a semicolon for each comma that is not inside a number."""
+    parted = pc.replace_substring_regex(cells, r"(\D),|,(\D|$)", r"\1;\2")
+    listed = pc.match_substring_regex(parted, LISTED_NUMBERS)
+    return pc.if_else(listed, pc.replace_substring(parted, ",", ";"), parted)
+
+
+def _numbers(cells: pa.Array, pattern: str) -> np.ndarray:
+    """NaN where the pattern finds none."""
+    distinct = pc.extract_regex(cells, pattern).field("number").dictionary_encode()
+    return np.array([*map(_number, distinct.dictionary.to_pylist())])[distinct.indices.to_numpy()]
 
 
 def _number(text: str) -> float:
@@ -95,7 +122,7 @@ def _number(text: str) -> float:
     text = re.sub(r"[^-\d.,]", "", text)
     if re.fullmatch(r"-?[1-9]\d{0,2}((,\d{3})+|(\.\d{3}){2,})", text):
         return float(re.sub("[.,]", "", text))
-    return float(re.sub(r"[.,](?=.*[.,])", "", text).replace(",", ".") or "nan")
+    return float(re.sub(r"[.,](?=.*[.,])", "", text).replace(",", ".").rstrip("-") or "nan")
 
 
 def parse_filters(filters: Sequence[str]) -> Where:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transnets.config import override
+from transnets.config import Settings, override
 from transnets.errors import UserError, printable
+from transnets.evaluation.report import unserved
 from transnets.progress import Progress, say
 from transnets.reading.layouts import PAIR
 from transnets.reading.questions import read_questions
@@ -47,9 +48,12 @@ class BatchQuery:
     catalogue: str | None = None
 
     @cached_property
+    def _settings(self) -> Settings:
+        return RunFolder(self.run).require_model().settings()
+
+    @cached_property
     def reading(self) -> LaterSettings:
-        folder = RunFolder(self.run).require_model()
-        return override(LaterSettings(trained_on=folder.settings().data.columns), self.settings)
+        return override(LaterSettings(trained_on=self._settings.data.columns), self.settings)
 
     def files(self) -> list[str]:
         """All that the command reads, with the model's folder first."""
@@ -64,7 +68,7 @@ class BatchQuery:
         model = Recommender.open(self.run, self.view, self.allow_model)
         if self.catalogue is not None:
             with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-                model = model.with_catalogue(self.catalogue)
+                model = model.with_catalogue(self.catalogue, self.settings)
             for warning in caught:
                 say(f"warning: {warning.message}")
         if self.reviews is None:
@@ -98,6 +102,9 @@ class BatchQuery:
 
         if options.get("history") and len(asked) > 1:
             raise UserError("--history goes with one --user, or with none")
+        if call == "recommend" and not options["by"] and (note := unserved(self._settings.ranker.name)):
+            say(f"warning: {note}")
+            options = options | {"by": "rating"}
         return self._answer(
             _slices([_typed(**{column: asked})], options["k"]), answer, "lists", "recommendations"
         )

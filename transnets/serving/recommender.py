@@ -15,9 +15,11 @@ from transnets.corpus.catalogue import descriptions, encoded
 from transnets.corpus.reviews import NO_TIME, Split
 from transnets.corpus.tokens import encode
 from transnets.errors import UserError, explained
+from transnets.evaluation.report import unserved
 from transnets.predictor.explaining import nearest_reviews
 from transnets.predictor.known import NewReviews
 from transnets.predictor.predictor import Predictor, View
+from transnets.reading.catalogue import distinct_items
 from transnets.reading.layouts import PAIR
 from transnets.reading.questions import frame_questions
 from transnets.reading.settings import LaterSettings
@@ -137,6 +139,8 @@ class Recommender:
         """
         if by not in (None, "choice", "rating"):
             raise UserError(f"by must be choice or rating, not {by!r}")
+        if by is None and (note := unserved(self.predictor.settings.ranker.name)):
+            warnings.warn(note, stacklevel=2)
         user_ids, events = self._askers(users, history)
         by_choice = by == "choice" or (by is None and self.predictor.ranks)
         find = self.lists.by_choice if by_choice else self.lists.by_rating
@@ -225,9 +229,8 @@ class Recommender:
         They may bring new users and items, and a rating or a text may be empty. A warning counts the dropped.
         `settings` say how to read them, as in {"data.columns.rating": "Stars"}.
         """
-        changes = {name.removeprefix("data."): value for name, value in flatten(settings or {}).items()}
         with explained():
-            read = read_new(self.predictor, reviews, override(self._reading, changes))
+            read = read_new(self.predictor, reviews, self._read_by(settings))
             table, dropped, pairs = select(self.predictor.known, self.users, self.items.ids, read)
             pairs = pa.concat_tables([self._news.dropped, pairs])
             model = Recommender(
@@ -241,14 +244,15 @@ class Recommender:
             )
         return model
 
-    def with_catalogue(self, catalogue: Any) -> "Recommender":
+    def with_catalogue(self, catalogue: Any, settings: Mapping[str, Any] | None = None) -> "Recommender":
         """A model that also knows these items: a table or a path, with `item_id` and columns of text.
 
-        An entry replaces the one that its item had. This model stays as it is.
+        An item keeps the columns that the table lacks. `settings` are as in `with_reviews`.
         """
         with explained():
-            entries = read_entries(catalogue, self._reading, self._news.catalogue)
-            model = Recommender(self._loaded, self._news._replace(catalogue=entries))
+            entries = read_entries(catalogue, self._read_by(settings), self.items.catalogue)
+            news = self._news._replace(catalogue=distinct_items([entries, self._news.catalogue]))
+            model = Recommender(self._loaded, news)
         numbers = model.items.ids.numbers(entries["item_id"])
         if model.predictor.ranks and (unknown := np.count_nonzero(~model.lists.knows(numbers))):
             message = f"{unknown:,} new items have no word that the model knows, so they cannot be listed"
@@ -268,6 +272,10 @@ class Recommender:
         )
         ratings = pa.array(known.ratings(rows), from_pandas=True)
         return pa.table([*ids, ratings, known.texts(rows)], ["user_id", "item_id", "rating", "text"])
+
+    def _read_by(self, settings: Mapping[str, Any] | None) -> LaterSettings:
+        changes = {name.removeprefix("data."): value for name, value in flatten(settings or {}).items()}
+        return override(self._reading, changes)
 
     def _pairs(self, pairs: Any, items: Any) -> tuple[pa.Array, pa.Array]:
         """Two columns of ids, from a table or from users and items. A single id goes with all the others."""

@@ -140,8 +140,6 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
             figures["test"]["baselines"]["parent"] = against_parent(predictor, predictions, parent)
     with stage("scoring lists"):
         ranked = None if settings.ranker.name == "none" else next_item.finish(run, corpus)
-        if ranked and ranked.rankers:
-            predictor.load_ranker = lambda: ranked.rankers["train"]
         liked = ranking_quality(predictor, min(RANKED_ROWS, RANKED_PAIRS // corpus.manifest.items))
     report = {
         "model": settings.model.name,
