@@ -177,3 +177,13 @@ def test_under_a_split_by_time_a_learners_documents_hold_only_earlier_reviews(tm
         read = written[tokens.numpy() * (np.arange(tokens.shape[1]) < lengths.numpy()[:, None])]
         assert read.max() > 0
         assert (read.max(axis=1) < written[batch.review.tokens.numpy()[:, 0]]).all()
+
+
+def test_a_historys_ratings_give_a_visitor_a_taste(run):
+    model, items = transnets.load(run[0]), [f"i{n}" for n in range(100, 300)]
+    history = pd.DataFrame({"item_id": [f"i{n}" for n in range(24)], "rating": [3, 3, 4.5, 1.5] * 6})
+    top = model.recommend(history=history, by="rating")
+    assert {int(item[1:]) % 4 for item in top["item_id"]} == {2}
+    grown = model.with_reviews(history.assign(user_id="new")).predict("new", items)["prediction"].to_numpy()
+    folded = model.predict("new", items, history=history)["prediction"].to_numpy()
+    assert np.abs(folded - grown).mean() < 0.2 * grown.std()

@@ -97,6 +97,13 @@ def test_the_reason_is_the_event_of_the_same_department(ranker):
     assert ranker.reasons(Histories.of([]), [1], 2).items.tolist() == [[-1, -1]]
 
 
+def test_an_item_of_another_department_has_no_reason(ranker):
+    items = np.flatnonzero(ranker.known)
+    for asked in (Histories.of([3]), ranker.timeline.of_users([3])):
+        found = ranker.reasons(asked, items, 1).items[:, 0] >= 0
+        assert found[items % DEPARTMENTS != 3].mean() < 0.02 < 0.8 < found[items % DEPARTMENTS == 3].mean()
+
+
 def test_exported_vectors_rank_much_as_the_ranker_does(ranker):
     products = ranker.user_vectors(ranker.timeline.of_users(USERS)) @ ranker.item_vectors().T
     assert np.mean((-products).argsort(axis=1)[:, :10] % DEPARTMENTS == USERS[:, None] % DEPARTMENTS) > 0.6

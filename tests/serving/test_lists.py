@@ -166,6 +166,20 @@ def test_a_visitor_gets_a_list_from_the_items_just_seen(model):
     assert first == ids(model.recommend("u1"))[0]
 
 
+@pytest.mark.parametrize("user", ["nobody", "u1"])
+def test_a_historys_ratings_move_predictions_as_new_reviews_do(model, user):
+    history, items = pd.DataFrame({"item_id": sorted(HAD["u1"]), "rating": 2}), ["pizza1", "pizza2"]
+    before, after = (model.predict(user, items, history=h)["prediction"].to_numpy() for h in (None, history))
+    grown = model.with_reviews(history.assign(user_id=user)).predict(user, items)["prediction"].to_numpy()
+    assert (after < before - 0.01).all()
+    np.testing.assert_allclose(after - before, grown - before, rtol=0.3)
+    for by in ("choice", "rating"):
+        top = model.recommend(user, candidates=items, history=history, by=by).sort_values("item_id")
+        np.testing.assert_allclose(top["prediction"], after, atol=1e-5)
+        assert not top["cold"].any()
+    assert model.predict(user, items, history=history[["item_id"]]) == model.predict(user, items)
+
+
 def test_similar_items_and_wishes_find_their_kind(model):
     alike = model.similar("salad3", k=5)
     assert all_of("salad", alike)
@@ -209,6 +223,7 @@ def test_a_recommendation_names_the_users_own_items_and_reviews(model):
         assert row["review"] in set(ROWS[ROWS["item_id"] == row["item_id"]]["text"])
     given = pd.DataFrame({"item_id": ["cake1"], "text": ["superb cake"]})
     assert model.reasons(None, "cake2", history=given)["text"].to_pylist() == ["superb cake"]
+    assert model.recommend(history=["cake1"], candidates=["pizza1"], why=True)["because"].to_pylist() == [""]
 
 
 def test_the_train_view_does_not_know_held_out_rows(shop):

@@ -129,14 +129,16 @@ class Predictor:
             vars(self).pop("base", None)
         return self.combine(users, items, outputs).clip(*self.corpus.scale)
 
-    def predict(self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        """`users` and `items` are int32, with -1 for the unknown.
+    def predict(
+        self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None, shift: Any = 0
+    ) -> np.ndarray:
+        """`users` and `items` are int32, with -1 for the unknown. `shift` is added before the clipping.
 
         The review and the rating of the row `own` are left out. Unless given, that is the pair's own.
         """
         own = self.known.index.own_review(users, items) if own is None else own
         outputs = self.outputs(users, items, own).numpy() if self.weights["network"].weight else None
-        return self.combine(users, items, outputs, own).clip(*self.corpus.scale)
+        return (self.combine(users, items, outputs, own) + shift).clip(*self.corpus.scale)
 
     def predict_split(self, split: Split) -> np.ndarray:
         """For each of its rows that has a rating, without leaving anything out."""

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
+from transnets.predictor.newest import Shift
 from transnets.predictor.predictor import Predictor
 
 
@@ -29,10 +30,12 @@ class ByRating:
             )
         return self._predictor.combine(user, self.items, outputs) - self._margins
 
-    def top(self, user: int, k: int, excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def top(
+        self, user: int, k: int, excluded: np.ndarray, shift: Shift | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Places among the candidates, as `excluded` are, and scores. Of equals, the earlier comes first."""
-        if self._predictor.personal:
-            scores = self.scores(user)
+        if self._predictor.personal or shift:
+            scores = self.scores(user) + shift.of(self.items) if shift else self.scores(user)
             scores[excluded] = -np.inf
             places = smallest(-scores, k)
             places = places[scores[places] > -np.inf]

@@ -40,6 +40,7 @@ from transnets.ranking.words import Lexicon, Words, mixed
 from transnets.stored import Reader, Writer
 
 SHORTLIST = 256
+LEAST_REASON = np.log(2)  # a reason makes its item at least twice as likely
 AGES = np.arange(LENGTH)
 # The views of a history: its latest event, its recent ones, all of them, and those that were liked.
 VIEWS = np.stack([AGES == 0, 0.7**AGES, (1 + AGES) ** -0.3, (1 + AGES) ** -0.3], axis=1, dtype=np.float32)
@@ -196,7 +197,8 @@ class Ranker(Lister):
     def reasons(self, asked: Histories, items: Sequence[int] | np.ndarray, count: int) -> Reasons:
         """For one history and each of `items`: the events that do most to make that item likely.
 
-        An event's weight is the mean of what it adds to all the others, and of what it does alone.
+        An event's weight is the mean of what it adds to all the others, and of what it does alone. Only
+        its part of the likenesses and of the network's state is taken out: all else about the user stays.
         """
         top, known = self.top(asked, SHORTLIST // 2).items[0], np.flatnonzero(self.known)
         stride = 1 + len(known) // SHORTLIST  # a sample stands for the items below the top
@@ -206,13 +208,16 @@ class Ranker(Lister):
             np.setdiff1d(known[::stride], [*top, *items]),
         ]
         each = AGES[asked.item[0] >= 0, None] == AGES
-        variants = asked.keeping(np.vstack([AGES >= 0, AGES < 0, ~each, each]))
-        scores = self._scores(variants, np.tile(np.concatenate(listed).astype(np.int32), (len(variants), 1)))
+        kept = np.vstack([AGES >= 0, AGES < 0, ~each, each])
+        queries = self.queries(asked[np.zeros(len(kept), int)], kept[..., None])
+        queries = queries._replace(state=self.queries(asked.keeping(kept)).state)
+        candidates = np.tile(np.concatenate(listed).astype(np.int32), (len(kept), 1))
+        scores = self.blend(self.features(queries, candidates))
         sizes = np.repeat([1, 1, stride], [len(part) for part in listed])
         chances = (scores - logsumexp(scores, axis=1, b=sizes, keepdims=True))[:, : len(items)]
         without, alone = np.split(chances[2:], 2)
         lifts = (chances[0] - without + alone - chances[1]).T / 2
-        events, lifts = best(np.where(lifts > 0, lifts, -np.inf), count)
+        events, lifts = best(np.where(lifts >= LEAST_REASON, lifts, -np.inf), count)
         rows, causes = (np.where(events < 0, -1, values[0, events]) for values in (asked.row, asked.item))
         return Reasons(rows, causes, lifts.clip(min=0))
 
@@ -346,7 +351,8 @@ class Ranker(Lister):
         scores[np.take_along_axis(sieved, shortlist, axis=1) == -np.inf] = -np.inf
         return best(scores, k, shortlist)
 
-    def queries(self, asked: Histories) -> Queries:
+    def queries(self, asked: Histories, kept: np.ndarray | bool = True) -> Queries:
+        """Events that are not `kept` [queries, LENGTH, 1] leave the views, and the others weigh as before."""
         table, places = self.items.locate(asked.item)
         state = self.network.states(
             asked,
@@ -364,7 +370,7 @@ class Ranker(Lister):
         gap = gap_steps(time, asked.time[:, 1]).clip(min=1)
         user = np.log1p(present.sum(axis=1)), time != NO_TIME, np.log1p(len(edges) - period), gap, liked[:, 0]
         return Queries(
-            state, *self._sums(table, places, views), period, np.stack(user, axis=1, dtype=np.float32)
+            state, *self._sums(table, places, views * kept), period, np.stack(user, axis=1, dtype=np.float32)
         )
 
     def _sums(self, table: Table, places: np.ndarray, views: np.ndarray) -> tuple[Table, dict[str, Profiles]]:

@@ -102,8 +102,7 @@ class SearchRequest(ListRequest):
     text: Text
 
 
-class PredictRequest(Body):
-    user_id: Id
+class PredictRequest(Asker):
     item_id: Id | Ids
 
 
@@ -145,7 +144,7 @@ def search(model: Recommender, requests: Sequence[SearchRequest]) -> list[Any]:
 
 
 def predict(model: Recommender, requests: Sequence[PredictRequest]) -> list[Any]:
-    found = model.predict(requests[0].user_id, requests[0].item_id)
+    found = model.predict(requests[0].user_id or "", requests[0].item_id, history=requests[0].events())
     return [
         found._asdict()
         if isinstance(found, Prediction)

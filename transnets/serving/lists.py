@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from transnets.corpus.reviews import NO_TIME, Reviews, Split, interleaving
 from transnets.corpus.tokens import encode
+from transnets.predictor.newest import Shift
 from transnets.predictor.predictor import Predictor
 from transnets.predictor.top import ByRating
 from transnets.ranking.lists import Top
@@ -58,7 +59,9 @@ class Lists:
         )
         return self._find(top, limits, had, with_unknown=True)
 
-    def by_rating(self, user_ids: pa.Array, history: pa.Table | None, limits: Limits, repeats: bool) -> Found:
+    def by_rating(
+        self, user_ids: pa.Array, history: pa.Table | None, limits: Limits, repeats: bool, shift: Shift | None
+    ) -> Found:
         """What each user would rate highest."""
         ranking, pool = self._everything
         if limits.candidates is not None:
@@ -75,7 +78,7 @@ class Lists:
         lists = []
         for user, had in zip(users, self.had(user_ids, history, True), strict=True):
             places = barred if repeats else np.append(barred, pool.numbers(had))
-            lists.append(ranking.top(user, limits.k, places[places >= 0]))
+            lists.append(ranking.top(user, limits.k, places[places >= 0], shift))
         places, scores = map(np.concatenate, zip((np.zeros(0, int), np.zeros(0)), *lists, strict=True))
         return Found(
             np.repeat(np.arange(len(lists)), [len(each[0]) for each in lists]),

@@ -18,6 +18,7 @@ from transnets.errors import UserError, explained
 from transnets.evaluation.report import unserved
 from transnets.predictor.explaining import nearest_reviews
 from transnets.predictor.known import NewReviews
+from transnets.predictor.newest import Shift, shift_by
 from transnets.predictor.predictor import Predictor, View
 from transnets.reading.catalogue import distinct_items
 from transnets.reading.layouts import PAIR
@@ -99,14 +100,16 @@ class Recommender:
         run, name = self._files.url.rpartition("/")[0], self.predictor.settings.model.name
         return _reopen, (run, self._loaded.view, name, self.version, self._news)
 
-    def predict(self, pairs: Any, items: Any = None) -> Any:
+    def predict(self, pairs: Any, items: Any = None, *, history: Any = None) -> Any:
         """Ratings for a table of `user_id` and `item_id`, for two columns of ids, or for one pair of ids.
 
         `cold` marks the pairs whose user or item has no review that the model knows.
+        `history` has the newest ratings of the pairs' only user, as in `recommend`.
         """
         user_ids, item_ids = self._pairs(pairs, items)
+        shift = None if history is None else self._shift(*self._askers(user_ids.unique(), history))
         numbers = self._numbers(user_ids, item_ids)
-        predictions, cold = self._predictions(*numbers), self.predictor.known.cold(*numbers)
+        predictions, cold = self._predictions(*numbers, shift), self._cold(*numbers, shift)
         if is_single(pairs) and is_single(items):
             return Prediction(float(predictions[0]), bool(cold[0]))
         table = pa.table({"user_id": user_ids, "item_id": item_ids, "prediction": predictions, "cold": cold})
@@ -130,7 +133,7 @@ class Recommender:
         Args:
             candidates: The items to choose from. By default, all.
             history: Items just seen, oldest first: their ids, or a table of `item_id` and any of `rating`,
-                `text` and `time`. With one user, they follow that user's own.
+                `text` and `time`. They join one user's own, and their ratings move the predictions.
             exclude: Items to leave out.
             where: Filters on the catalogue, as in {"brand": ["Acme", "Bolt"], "price": {"max": 20}}.
             by: What the user will choose next, or would rate highest. By default the first, if the run can.
@@ -143,13 +146,22 @@ class Recommender:
             warnings.warn(note, stacklevel=2)
         user_ids, events = self._askers(users, history)
         by_choice = by == "choice" or (by is None and self.predictor.ranks)
-        find = self.lists.by_choice if by_choice else self.lists.by_rating
-        found = find(user_ids, events, self._limits(k, candidates, exclude, where), repeats)
+        shift, asked = (
+            self._shift(user_ids, events),
+            (user_ids, events, self._limits(k, candidates, exclude, where)),
+        )
+        found = (
+            self.lists.by_choice(*asked, repeats)
+            if by_choice
+            else self.lists.by_rating(*asked, repeats, shift)
+        )
         table = self._listed("user_id", user_ids, found)
         numbers = self._numbers(table["user_id"], found.item_ids)
         if self.predictor.rates:
-            table = table.add_column(table.num_columns - 1, "prediction", [self._predictions(*numbers)])
-        table = table.append_column("cold", [self.predictor.known.cold(*numbers)])
+            table = table.add_column(
+                table.num_columns - 1, "prediction", [self._predictions(*numbers, shift)]
+            )
+        table = table.append_column("cold", [self._cold(*numbers, shift)])
         if why:
             table = self._with_why(table, found, user_ids, events, by_choice)
         return like(next((each for each in (users, history) if hasattr(each, "shape")), candidates), table)
@@ -183,7 +195,7 @@ class Recommender:
         return like(texts, self._listed("text", wishes, found))
 
     def reasons(self, user: Any, items: Any, k: int = 3, *, history: Any = None) -> Any:
-        """For each of `items`, up to `k` of one user's own items without which it would rank lowest.
+        """For each of `items`, up to `k` of one user's own items that make it at least twice as likely.
 
         `weight` is what one adds to the item's log-probability. `user` may be None if there is a `history`.
         """
@@ -303,12 +315,26 @@ class Recommender:
         within = self.predictor.known.within
         return within("user", self.users.numbers(user_ids)), within("item", self.items.ids.numbers(item_ids))
 
-    def _predictions(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def _predictions(self, users: np.ndarray, items: np.ndarray, shift: Shift | None = None) -> np.ndarray:
         predictions = np.empty(len(users), np.float32)
         for start in range(0, len(users), SCORED):
             part = slice(start, start + SCORED)
-            predictions[part] = self.predictor.predict(users[part], items[part])
+            predictions[part] = self.predictor.predict(
+                users[part], items[part], shift=shift.of(items[part]) if shift else 0
+            )
         return predictions
+
+    def _cold(self, users: np.ndarray, items: np.ndarray, shift: Shift | None) -> np.ndarray:
+        known = self.predictor.known
+        return known.index.counts("item", items) == 0 if shift else known.cold(users, items)
+
+    def _shift(self, user_id: pa.Array, events: pa.Table | None) -> Shift | None:
+        """None if the events have no rating, or the model has no biases to move."""
+        if not events or events["rating"].null_count == len(events) or not self.predictor.base:
+            return None
+        rated = merged(events.filter(events["rating"].is_valid()))
+        users, items = self._numbers(user_id, rated["item_id"])
+        return shift_by(self.predictor, users[0], items, rated["rating"].to_numpy())
 
     def _askers(self, users: Any, history: Any) -> tuple[pa.Array, pa.Table | None]:
         """A visitor has the empty id, which no user has."""
