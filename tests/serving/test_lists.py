@@ -123,7 +123,8 @@ def test_a_later_catalogue_changes_only_the_columns_that_it_has(model, shop, tmp
     (tmp_path / "stock.csv").write_text("SKU nr;stock\ncake1;sí\n", "cp1252")
     settings = {"data.encoding": "cp1252", "data.columns.item": "SKU nr"}
     stocked = model.with_catalogue(tmp_path / "stock.csv", settings)
-    assert stocked.similar("cake1") == model.similar("cake1")
+    noted = stocked.with_catalogue(pd.DataFrame({"item_id": ["cake1"], "note": ["superb pizza"]}))
+    assert ids(noted.similar("cake1")) == ids(model.similar("cake1"))
     priced = stocked.with_catalogue(pd.DataFrame({"item_id": ["cake1"], "price": [99]}))
     top = priced.recommend("u0", where={"stock": "sí", "price": 99, "tags": "cake"})
     assert top["title"].to_pylist() == ["House cake 1"]

@@ -130,6 +130,7 @@ def test_a_model_reads_the_columns_that_it_was_trained_on_and_the_plain_ones(tmp
     train_here(tmp_path / "run", corpus, {"model.name": "bias"})
     model = transnets.load(tmp_path / "run")
     assert model.predict(model.predict(frame)).equals(model.predict(frame["Who"], frame["What"]))
+    frame["Who"] += "'s twin"
     assert model.with_reviews(frame).added["rating"].to_pylist() == frame["Mark"].to_list()
     assert (
         len(model.with_reviews(frame.rename(columns={"Why": "x"}), {"data.columns.text": "x"}).added) == 300

@@ -33,7 +33,7 @@ def flip(path, place=0.6):
 
 def use(model):
     pairs = REVIEWS[:: len(REVIEWS) // 20]
-    model.with_reviews(pairs[:1]).predict(pairs)
+    model.with_reviews(pairs[:1].assign(user_id="new")).predict(pairs)
     return (
         model.explain(pairs).to_dict(),
         model.recommend(pairs["user_id"]).to_dict(),

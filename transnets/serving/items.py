@@ -44,6 +44,17 @@ class Items:
         rows = both.take(pc.index_in(ids.names, both["item_id"].cast(pa.large_string())))
         return Items(ids, pa.table({name: rows[name].fill_null("") for name in rows.column_names}))
 
+    def readable(self, entries: pa.Table) -> pa.Table:
+        """With known items' cells blank in new columns, whose words would pass for rare and telling."""
+        old, known = (
+            self.ids.numbers(entries["item_id"]) >= 0,
+            self.catalogue.column_names if self.catalogue else [],
+        )
+        columns = ((name, entries[name]) for name in entries.column_names)
+        return pa.table(
+            {name: cells if name in known else pc.if_else(old, "", cells) for name, cells in columns}
+        )
+
     def columns(self, names: pa.Array, prefix: str = "") -> dict[str, Any]:
         """`item_id`, and `title` if the catalogue has that."""
         columns = {f"{prefix}item_id": names}

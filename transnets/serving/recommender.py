@@ -65,8 +65,8 @@ class Recommender:
         self._loaded, self._news, self.added = loaded, news, news.reviews
         predictor, _, users, items = loaded
         if news.catalogue:
+            entries = encoded(list(descriptions(items.readable(news.catalogue))), predictor.corpus.vocabulary)
             items = items.described(news.catalogue)
-            entries = encoded(list(descriptions(news.catalogue)), predictor.corpus.vocabulary)
             predictor = predictor.described(items.ids.numbers(news.catalogue["item_id"]), entries)
         if added := news.reviews:
             users, items = users.including(added["user_id"]), items.including(added["item_id"])
