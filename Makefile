@@ -51,10 +51,11 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
 
-# Each "name[extras]>=version" of the dependencies becomes "name==version".
+# Each "name[extras]>=version" of the dependencies and the extras becomes "name==version".
 $(OLDEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
-	sed -nE 's/^    "([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' $< > $(OLDEST)/constraints.txt
+	sed -n '/^dependencies/,/^\[project.scripts\]/p' $< | grep -oE '"[A-Za-z0-9_-]+(\[[a-z,]+\])?>=[0-9.]+' \
+		| sed -E 's/"//; s/(\[.*\])?>=/==/' > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[dev]'
 	@touch $@
 

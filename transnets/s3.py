@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -82,11 +83,20 @@ def connect(path: str, before_rewrite: Callable[[str], None]) -> RetryingS3:
     bucket, _, key = path.partition("/")
     if bucket not in _anonymous:
         # A Ray worker may start in the middle of an outage, and its driver has already checked the address.
-        ray = sys.modules.get("ray")
-        in_worker = ray and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
-        client = partial(RetryingS3 if in_worker else FailFastS3, before_rewrite, **OPTIONS)
+        client = partial(RetryingS3 if _in_worker() else FailFastS3, before_rewrite, **OPTIONS)
         _anonymous[bucket] = _check(client, bucket, key)
     return RetryingS3(before_rewrite, **OPTIONS, **({"anon": True} if _anonymous[bucket] else {}))
+
+
+def _in_worker() -> bool:
+    if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
+        return False
+    context, log = ray.get_runtime_context(), logging.getLogger("ray.runtime_context")
+    log.addFilter(mute := lambda _: False)  # a driver is warned that it has no task
+    try:
+        return bool(context.get_actor_id() or context.get_task_id())
+    finally:
+        log.removeFilter(mute)
 
 
 def _check(client: Callable[..., RetryingS3], bucket: str, key: str) -> bool:

@@ -96,3 +96,12 @@ def test_only_our_own_records_hide_their_folder(name, tmp_path):
     assert names("**/*.jsonl") == ["crawl/a.jsonl", "like/a.jsonl"]
     with pytest.raises(UserError, match=r"did you mean --data\.corpus"):
         names("ours")
+
+
+def test_the_markers_of_folders_in_a_bucket_are_no_files(bucket):
+    storage.write_bytes(f"{bucket}/spark/day=1/a.json", REVIEW)
+    filesystem, name = storage.locate(bucket)
+    for marker in ("spark/", "spark/day=1/", "spark/day=2/"):
+        filesystem.call_s3("put_object", Bucket=name, Key=marker)
+    for source in ("spark", "spark/", "spark/*", "spark/**"):
+        assert [file.url for file in list_files(f"{bucket}/{source}")] == [f"{bucket}/spark/day=1/a.json"]

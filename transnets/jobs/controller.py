@@ -1,6 +1,8 @@
 """What Ray Train's controller is given. That process imports this module, which must not import torch."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pyarrow.fs import FSSpecHandler
@@ -8,6 +10,25 @@ from ray.train import UserCallback
 from ray.util.queue import Queue
 
 from transnets.errors import UserError
+
+
+class CallbackFailed(Exception):
+    """Its argument is what the callback raised."""
+
+
+class Guarded(UserCallback):
+    """Marks a callback's errors, which Ray Train would report just as it does its own."""
+
+    def __init__(self, callback: UserCallback) -> None:
+        for hook in (name for name in vars(UserCallback) if not name.startswith("_")):
+            setattr(self, hook, partial(_call, getattr(callback, hook)))
+
+
+def _call(hook: Callable[..., None], *arguments: Any, **named: Any) -> None:
+    try:
+        hook(*arguments, **named)
+    except Exception as error:
+        raise CallbackFailed(error) from error
 
 
 class Forward(UserCallback):

@@ -10,14 +10,13 @@ from typing import Any
 import ray.train
 from pyarrow.fs import PyFileSystem
 from ray.exceptions import RayActorError
-from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerGroupStartupTimeoutError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
 from transnets import storage
 from transnets.config import Settings
 from transnets.corpus.store import Corpus
-from transnets.jobs.controller import Forward, RunFileSystem
+from transnets.jobs.controller import CallbackFailed, Forward, Guarded, RunFileSystem
 from transnets.jobs.placement import Placement, capacity, place, place_again
 from transnets.jobs.tasks import with_model
 from transnets.jobs.worker import NodeTorchConfig, work
@@ -30,6 +29,7 @@ from transnets.training.schedule import Metric
 # An idle OpenMP thread spins for milliseconds by default. If anything else wants its core, every step
 # waits for that.
 SHORT_SPIN = {"GOMP_SPINCOUNT": "3000"}
+MOST_FAILED_STARTS = 3  # in a row. One may be only a wait for room, which came just too late
 RAYS_FILES = ("checkpoint_manager_snapshot.json", ".validate_storage_marker")
 
 
@@ -54,14 +54,27 @@ def fit(
     """
     if stages.trained(run, only):
         return
-    task = with_model(settings.model.name, leased(work))
+    placement = place(
+        settings.train, capacity(settings.train.device), training_order(settings, corpus).batch_size, alone
+    )
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     reports: Any = Queue(actor_options={"name": run.url, "num_cpus": 0, "label_selector": here})
+    job = {"run": run.url, "corpus": corpus.url, "watched": bool(callbacks), "only": only}
+    guarded = [Guarded(callback) for callback in (Forward(reports), *callbacks)]
+    launch = partial(_launch, with_model(settings.model.name, leased(work)), job, guarded)
     errors: list[Exception] = []
+
+    def crowded(before: Placement) -> Placement:
+        other = place_again(before, capacity(settings.train.device)) if alone else before
+        change = "still waiting" if other == before else f"going on with {other}"
+        reports.put({"notice": f"The cluster has no room for {before}; {change}"})
+        return other
 
     def supervise() -> None:
         try:
-            _supervise(task, run, corpus, settings, reports, callbacks, alone, only)
+            if alone:
+                reports.put({"notice": f"Training on {placement}"})
+            _supervise(run, launch, placement, crowded)
         except Exception as error:
             errors.append(error)
         with suppress(RayActorError):
@@ -89,44 +102,47 @@ def stop(run: str) -> None:
 
 
 def _supervise(
-    task: Any,
     run: RunFolder,
-    corpus: Corpus,
-    settings: Settings,
-    reports: Queue,
-    callbacks: Sequence[Any],
-    alone: bool,
-    only: Metric | None,
+    launch: Callable[[Placement], None],
+    placement: Placement,
+    crowded: Callable[[Placement], Placement],
 ) -> None:
-    """Ray Train restarts failed workers. Launch it anew if it finds no room, or gives up amid progress."""
+    """Ray Train restarts failed workers. Launch it anew if it gives up amid progress, or cannot start them.
+
+    `crowded` gives the placement to try next when there is no room for one.
+    """
 
     def saved() -> list[Any]:
         return [(state := each.latest()) and state.step for each in stages.learners(run).values()]
 
-    train, batch_size = settings.train, training_order(settings, corpus).batch_size
-    placement = place(train, capacity(train.device), batch_size, alone)
-    if alone:
-        reports.put({"notice": f"Training on {placement}"})
-    job = {"run": run.url, "corpus": corpus.url, "watched": bool(callbacks), "only": only}
+    failed_starts = 0
     while True:
         before = saved()
         try:
-            return _launch(task, job, placement, [Forward(reports), *callbacks])
+            return launch(placement)
         except ray.train.TrainingFailedError as error:
             cause = error.controller_failure if isinstance(error, ray.train.ControllerError) else error
-        if isinstance(cause, WorkerGroupStartupTimeoutError):
-            other = place_again(placement, capacity(train.device)) if alone else placement
-            change = "still waiting" if other == placement else f"going on with {other}"
-            reports.put({"notice": f"The cluster has no room for {placement}; {change}"})
-            placement = other
-        elif (
-            not isinstance(cause, ray.train.WorkerGroupError | WorkerGroupStartupFailedError)
-            or saved() == before
-        ):
+        if isinstance(cause, CallbackFailed):
+            raise cause.args[0]
+        in_worker = isinstance(cause, ray.train.WorkerGroupError)
+        if not in_worker and not _has_room(placement):
+            placement, failed_starts = crowded(placement), 0
+        elif saved() != before:
+            failed_starts = 0
+        elif in_worker or (failed_starts := failed_starts + 1) == MOST_FAILED_STARTS:
             raise cause
 
 
-def _launch(task: Any, job: dict[str, Any], placement: Placement, callbacks: list[Any]) -> None:
+def _has_room(placement: Placement) -> bool:
+    """Whether the workers could be reserved now. Other jobs may hold the cores that the nodes have."""
+    group = ray.util.placement_group([placement.resources] * (1 if placement.elastic else placement.workers))
+    try:
+        return group.wait(timeout_seconds=3)
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def _launch(task: Any, job: dict[str, Any], callbacks: list[Guarded], placement: Placement) -> None:
     filesystem, path = storage.locate(job["run"])
     # One worker needs no process group, and its controller then starts without importing torch.
     distributed = partial(ray.train.torch.TorchTrainer, torch_config=NodeTorchConfig())
@@ -134,7 +150,7 @@ def _launch(task: Any, job: dict[str, Any], placement: Placement, callbacks: lis
     scaling = ray.train.ScalingConfig(
         num_workers=(1, placement.workers) if placement.elastic else placement.workers,
         use_gpu=placement.gpu,
-        resources_per_worker={"CPU": placement.cpus} | ({"GPU": 1} if placement.gpu else {}),
+        resources_per_worker=placement.resources,
     )
     config = ray.train.RunConfig(
         name=posixpath.basename(path),

@@ -43,6 +43,10 @@ class Placement:
     def threads(self) -> int:
         return max(1, int(self.cpus))
 
+    @property
+    def resources(self) -> dict[str, float]:
+        return {"CPU": self.cpus} | ({"GPU": 1} if self.gpu else {})
+
     def __str__(self) -> str:
         threads = f"{self.threads} CPU thread{'s' * (self.threads > 1)}" if self.cpus >= 1 else "half a core"
         each = "a GPU" if self.gpu else threads
