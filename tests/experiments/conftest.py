@@ -7,12 +7,20 @@ from transnets.training import stages
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    """`compare` and `tune` train in this process. It has no trials, so a sweep must find its own ended."""
+    """`compare` and `tune` train in this process."""
 
     def fit(run, corpus, *_, **__):
         if not stages.trained(run):
             stages.learn(run, corpus, CPU)
 
+    def run_trials(sweep, corpus, *_):
+        while sweep.remaining:
+            run = sweep.run(trial := sweep.next_trial())
+            stages.start(run, sweep.settings(trial), corpus, sweep.metric)
+            stages.learn(run, corpus, CPU, only=sweep.metric)
+            sweep.end(trial, "finished", stages.learners(run)[sweep.metric].latest().validations)
+
+    monkeypatch.setattr("transnets.jobs.trials.run_trials", run_trials)
     monkeypatch.setattr("transnets.jobs.fit.fit", fit)
     monkeypatch.setattr("transnets.jobs.session.is_private", lambda: False)
     for name in ("start_ray", "require_shared"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.toy import few_reviews, write_reviews
+from tests.toy import corpus_of, few_reviews, shop_reviews, write_reviews
 from transnets import storage
 from transnets.cli import main
 from transnets.config import DataSettings
@@ -48,3 +48,15 @@ def test_a_comparison_with_no_test_rows_is_refused(tmp_path, refusal):
     for data in (["--data.source", source, "--data.validation", held], ["--data.corpus", corpus.url]):
         assert "--data.test" in refusal("compare", *data, "--run.dir", run)
     assert not run.exists()
+
+
+def test_a_sweep_with_no_ratings_searches_the_ranker(tmp_path, refusal, capsys):
+    ids = [{name: row[name] for name in ("user_id", "item_id")} for row in shop_reviews(60)]
+    run = tmp_path / "run"
+    flags = ["tune", "--data.corpus", corpus_of(tmp_path, ids).url, "--run.dir", str(run)]
+    flags += ["--train.max_steps", "2", "--tune.trials", "1"]
+    assert "mse needs ratings" in refusal(*flags, "--tune.metric", "mse")
+    assert not run.exists()
+    for _ in range(2):
+        assert main(flags) == 0
+        assert "Finalist: trial 0, validation ndcg@10" in capsys.readouterr().out

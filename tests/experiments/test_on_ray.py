@@ -7,10 +7,11 @@ import pytest
 
 import transnets
 from tests.commands import CHECKOUT, Command
-from tests.toy import few_reviews, write_reviews
+from tests.toy import corpus_of, few_reviews, shop_reviews, write_reviews
 from transnets import storage
 from transnets.cli import main
 from transnets.config import Settings, override
+from transnets.experiments.lineup import RANKERS
 from transnets.experiments.space import TuneSettings, checked
 from transnets.experiments.sweep import Sweep
 from transnets.flags import parse, settings_parser
@@ -81,6 +82,10 @@ def test_asha_stops_a_trial_of_two_workers_by_an_earlier_jobs_and_frees_their_co
     tracked = mlflow_runs()[1]["trials/001"].data
     assert tracked.metrics["validation/best_mse"] == sweep.trials[1].score
     assert tracked.params["model.layers"] == str(sweep.trials[1].values["model.layers"])
+    bundles = [
+        each for group in ray.util.placement_group_table().values() for each in group["bundles"].values()
+    ]
+    assert any(f"node:{ray.util.get_node_ip_address()}" in bundle for bundle in bundles)  # the trial's driver
     assert ray.get(
         ray.remote(lambda: 1).options(num_cpus=ray.cluster_resources()["CPU"]).remote(), timeout=30
     )
@@ -127,3 +132,44 @@ def test_a_killed_sweep_in_a_bucket_goes_on_past_a_failed_trial(tmp_path, bucket
     settings = parse(settings_parser("train", ""), ["--config", config])[0]
     assert (settings.train.learning_rate, settings.run.dir) == (best["values"]["train.learning_rate"], None)
     assert (settings.data.source, settings.model.filters) == (source, 8)
+
+
+@pytest.fixture
+def on_a_shop(tmp_path, ray_cluster, mlflow_runs):
+    """Runs a tracked command, and returns the file that it wrote last and its run in MLflow."""
+
+    def command(name, file, *flags):
+        corpus, run = corpus_of(tmp_path, shop_reviews(100)), tmp_path / "run"
+        places = ["--data.corpus", corpus.url, "--run.dir", str(run), "--run.track", "mlflow"]
+        assert main([name, *places, "--train.max_steps", "10", *SMALL, *flags]) == 0
+        client, runs = mlflow_runs()
+        assert {each.info.status for each in runs.values()} == {"FINISHED"}
+        assert [each.path for each in client.list_artifacts(runs["run"].info.run_id)] == [file]
+        return run, json.loads((run / file).read_text())
+
+    return command
+
+
+@pytest.mark.slow
+def test_compare_ranks_the_default_beside_the_four_baselines(on_a_shop, capsys):
+    rows = ["default", *RANKERS]
+    flags = "--compare.models", json.dumps(rows), "--compare.against", "sasrec", "--ranker.width", "16"
+    run, found = on_a_shop("compare", "comparison.json", *flags)
+    models = found["ranking"]["models"]
+    assert (list(models), found["failed"]) == (rows, {})
+    assert [name for name in rows if not models[name]["paired"]] == ["sasrec"]
+    assert [name for name in rows if "ranker.width" in models[name]["departures"]] == ["default", "sasrec"]
+    for name, model in models.items():
+        report = RunFolder(f"{run}/{model['runs'][0]['run']}").report()
+        assert model["ndcg@10"] == report["next_item"]["test"]["ndcg@10"], name
+    assert "ndcg@10 minus sasrec" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_tune_picks_the_finished_ranker_with_the_best_recall(on_a_shop):
+    run, found = on_a_shop("tune", "result.json", "--tune.metric", "recall@5", "--tune.trials", "3")
+    reports = [RunFolder(f"{run}/trials/00{number}").report() for number in range(3)]
+    recalls = [report["next_item"]["validation"]["recall@5"] for report in reports]
+    assert recalls[found["best"]["trial"]] == max(recalls)
+    assert (found["default"]["trial"], found["report"]["seconds"]) == (0, {})
+    assert len(transnets.load(run).recommend("u1")) == 10

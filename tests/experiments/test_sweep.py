@@ -12,8 +12,9 @@ from transnets.errors import UserError
 from transnets.experiments.figure import draw
 from transnets.experiments.folder import ExperimentFolder
 from transnets.experiments.space import TuneSettings, checked
-from transnets.experiments.sweep import Sweep
+from transnets.experiments.sweep import MOST_LOSSES, Sweep
 from transnets.experiments.winner import beside_default, conclude, describe, points, winner
+from transnets.ranking.network import Design
 
 
 def settings_in(folder, **changes):
@@ -22,6 +23,10 @@ def settings_in(folder, **changes):
 
 def sweep_in(folder, **tune):
     return Sweep(settings := settings_in(folder), checked(TuneSettings(**tune), settings))
+
+
+def best_of(sweep):
+    return winner(sweep, pytest.fail)[0]
 
 
 def run_next(sweep, mse, status="finished"):
@@ -34,7 +39,7 @@ def test_the_search_closes_in_on_the_best(tmp_path):
     sweep = sweep_in(tmp_path, trials=30, space={"model.dropout": {"low": 0, "high": 0.9}})
     misses = [run_next(sweep, lambda v: abs(v["model.dropout"] - 0.2)).score for _ in range(30)]
     assert sum(misses[10:]) / 20 < 0.18  # points drawn at random would miss by 0.29
-    assert winner(sweep).score == min(misses)
+    assert best_of(sweep).score == min(misses)
 
 
 def test_no_point_is_tried_twice_while_others_are_left(tmp_path):
@@ -66,15 +71,15 @@ def test_a_sweep_can_search_for_a_metric_that_is_better_when_higher(tmp_path):
         sweep.end(trial, "finished", [{"step": 500, "ndcg": gain}, {"step": 600, "ndcg": 0.0}])
     scores = [trial["validation_ndcg"] for trial in storage.read_json(f"{tmp_path}/trials.json")]
     assert sum(scores[10:]) / 20 > 0.82  # points drawn at random would get 0.71
-    assert winner(Sweep(*arguments)).score == points(sweep.trials)[0]["validation_ndcg"] == max(scores)
+    assert points(Sweep(*arguments).trials)[0]["validation_ndcg"] == max(scores)
 
 
 def test_a_failed_trial_never_wins(tmp_path):
     sweep = sweep_in(tmp_path)
     run_next(sweep, lambda v: 0.1, "failed")
     with pytest.raises(UserError, match="every trial"):
-        winner(sweep)
-    assert run_next(sweep, lambda v: 2.0) is winner(sweep)
+        best_of(sweep)
+    assert run_next(sweep, lambda v: 2.0) is best_of(sweep)
 
 
 def test_a_grid_is_judged_and_drawn_by_the_mean_over_seeds(tmp_path):
@@ -82,7 +87,7 @@ def test_a_grid_is_judged_and_drawn_by_the_mean_over_seeds(tmp_path):
     mse = {(1, 0): 0.5, (1, 1): 2.5, (2, 0): 1.2, (2, 1): 1.0}
     while sweep.remaining:
         run_next(sweep, lambda v: mse[v["model.layers"], v["seed"]])
-    assert winner(sweep).values == {"model.layers": 2, "seed": 1}
+    assert best_of(sweep).values == {"model.layers": 2, "seed": 1}
     line, _, (bars,) = draw(points(sweep.trials)).axes[0].containers[0]
     assert list(line.get_ydata()) == pytest.approx([1.5, 1.1])
     assert bars.get_segments()[0][:, 1] == pytest.approx([1.5 - 2**0.5, 1.5 + 2**0.5])
@@ -130,7 +135,7 @@ def test_a_point_cannot_win_on_the_seeds_that_survived(tmp_path):
     sweep = sweep_in(tmp_path, search="grid", seeds=[0, 1], space={"model.layers": [1, 2]})
     for status in ("finished", "finished", "failed", "finished"):
         run_next(sweep, lambda values: values["model.layers"], status)
-    assert winner(sweep).values["model.layers"] == 2
+    assert best_of(sweep).values["model.layers"] == 2
 
 
 def test_the_winner_is_tested_against_the_default_and_stands_for_its_sweep(tmp_path, corpus):
@@ -149,9 +154,58 @@ def test_the_winner_is_tested_against_the_default_and_stands_for_its_sweep(tmp_p
 
     def printed(best):
         default = beside_default(sweep, best, sweep.default, corpus)
-        return describe(sweep.url, conclude(sweep, best, reports[best.number], default))
+        return describe(sweep.url, conclude(sweep, best, [], reports[best.number], default))
 
     assert "tuning found nothing better" in printed(sweep.default)
     change = reports[1]["test"]["mse"] / reports[0]["test"]["mse"] - 1
-    assert f"it beats the default settings, trial 0: MSE {change:+.2%}" in printed(winner(sweep))
+    assert f"it beats the default settings, trial 0: MSE {change:+.2%}" in printed(best_of(sweep))
     assert transnets.load(tmp_path).predictor.settings.model.biases
+
+
+@pytest.mark.parametrize(
+    ("space", "default"),
+    [
+        ({"ranker.width": [64, 128]}, {"ranker.width": 128}),
+        ({"ranker.width": [64, 256]}, None),
+        ({"ranker.width": [128], "ranker.epochs": [1, 14]}, None),
+        ({"train.max_steps": [5, 10]}, None),
+    ],
+)
+def test_a_grid_has_a_default_only_if_a_point_is_the_untuned_run(tmp_path, space, default):
+    sweep = sweep_in(tmp_path, search="grid", metric="ndcg", space=space)
+    while sweep.remaining:
+        sweep.next_trial()
+    assert (sweep.default and sweep.default.values) == default
+
+
+def test_the_first_trial_has_the_rankers_own_values(tmp_path):
+    sweep = sweep_in(tmp_path, space={"ranker.dropout": [0.5], "ranker.epochs": [2]})
+    assert sweep.next_trial() is sweep.default
+    assert sweep.default.values == {"ranker.dropout": Design().dropout}
+
+
+def test_the_finished_rankers_of_the_best_few_and_the_default_decide(tmp_path):
+    sweep = sweep_in(tmp_path, metric="recall@5")
+    for ndcg in (0.1, 0.5, 0.2, 0.4, 0.3):
+        sweep.end(sweep.next_trial(), "finished", [{"step": 500, "ndcg": ndcg}])
+    assert sweep.settings(sweep.default).ranker.cutoffs == [5, 10]
+
+    def best_by(recalls):
+        best, finalists = winner(
+            sweep, lambda t: {"next_item": {"validation": {"recall@5": recalls[t.number]}}}
+        )
+        assert {each["trial"]: each["validation"] for each in finalists} == recalls
+        return best.number
+
+    assert best_by({0: 0.5, 1: 0.5, 3: 0.6, 4: 0.7}) == 4
+    assert best_by({0: 0.7, 1: 0.7, 3: 0.6, 4: 0.7}) == 0
+
+
+def test_no_winner_is_named_while_a_lost_trial_might_still_win(tmp_path):
+    run_next(sweep_in(tmp_path), lambda v: 1.0)
+    for _ in range(MOST_LOSSES - 1):
+        run_next(sweep := sweep_in(tmp_path), lambda v: 0.5, "lost")
+        with pytest.raises(UserError, match="no winner yet"):
+            best_of(sweep)
+    trial = run_next(sweep := sweep_in(tmp_path), lambda v: 0.5, "lost")
+    assert (trial.number, trial.status, best_of(sweep).number) == (1, "failed", 0)

@@ -60,15 +60,17 @@ def compare(arguments: Sequence[str]) -> str:
 
 
 def tune(arguments: Sequence[str]) -> str:
-    """Search for the settings with the lowest validation error, and test the winner."""
+    """Search for the settings that do best on validation data, and test the winner."""
     from transnets.experiments.space import TuneSettings, checked
     from transnets.flags import parse, settings_parser
 
     parser = settings_parser("tune", str(tune.__doc__), TuneSettings)
     settings, extra, given = parse(parser, arguments)
-    search = checked(TuneSettings(**extra), settings, given)
+    checked(search := TuneSettings(**extra), settings, given)
 
     from transnets.experiments.winner import describe
     from transnets.jobs import tune as job
 
-    return "\n".join(f"\n{describe(url, result)}" for url, result in job.tune(settings, search).items())
+    return "\n".join(
+        f"\n{describe(url, result)}" for url, result in job.tune(settings, search, given).items()
+    )

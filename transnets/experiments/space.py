@@ -9,11 +9,11 @@ from itertools import product
 from typing import Any, Literal
 
 from transnets import storage
-from transnets.config import Settings, flatten, override, resolve
+from transnets.config import MOST_CUTOFF, Settings, flatten, override, resolve
 from transnets.errors import UserError
 from transnets.experiments.lineup import UNSEEDED, check_seeds
 from transnets.flags import Parser, settings_parser
-from transnets.models.registry import ignored, refuse_ignored
+from transnets.models.registry import TRAINED_RANKERS, ignored, refuse_ignored
 from transnets.paper import DATA_SETS
 
 DEFAULT_TRIALS = 20
@@ -37,7 +37,8 @@ class TuneSettings:
     """The search.
 
     Args:
-        metric: What to search for: mse, of the ratings; or ndcg, the ranker network's NDCG@10.
+        metric: What to search for: mse, of the ratings; or ndcg, recall or mrr, of the ranker, at 10 or as in
+            recall@5. If unset, mse, or ndcg for a space of ranker settings or a corpus with no ratings.
         trials: How many runs to try on each data set. If unset, 20, or the whole grid.
         space: For each setting to search, a list of values or a range such as {low: 1, high: 10, log: true}.
             If unset: the layers, rate, dropout, traits and penalty that the model takes and no flag gives.
@@ -57,7 +58,11 @@ class TuneSettings:
     reduction: int = 3
     parallel: int | None = None
     datasets: dict[str, str] | None = None
-    metric: Literal["mse", "ndcg"] = "mse"
+    metric: str | None = None
+
+    @property
+    def ranks(self) -> bool:
+        return self.metric != "mse"
 
     @property
     def count(self) -> int:
@@ -74,8 +79,13 @@ class TuneSettings:
         }
 
 
-def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ()) -> TuneSettings:
-    """`tune` with its space filled in, by dotted names, and typed. `given` names the user's own settings."""
+def checked(
+    tune: TuneSettings, settings: Settings, given: Collection[str] = (), rated: bool = True
+) -> TuneSettings:
+    """`tune` with its metric and its space filled in, by dotted names, and typed.
+
+    `given` names the user's own settings. `rated` is false once the corpus is known to have no ratings.
+    """
     resolve(settings)
     for name, least in {"trials": 1, "grace_steps": 1, "reduction": 2, "parallel": 1}.items():
         if (value := getattr(tune, name)) is not None and not least <= value < 10**9:
@@ -83,45 +93,44 @@ def checked(tune: TuneSettings, settings: Settings, given: Collection[str] = ())
     check_seeds("--tune.seeds", tune.seeds)
     if tune.seeds and tune.search != "grid":
         raise UserError("--tune.seeds needs --tune.search grid")
-    space = tune.space
+    space, begun = tune.space, _begun_with(settings)
+    of_ranker = any(name.startswith("ranker.") for name, _ in _entries(space or {}))
+    metric = tune.metric or begun.get("tune.metric", "ndcg" if of_ranker or not rated else "mse")
+    tune = replace(tune, metric=_metric(metric))
+    if not rated and not tune.ranks:
+        raise UserError("--tune.metric mse needs ratings, and the corpus has none; give ndcg, recall or mrr")
     if space is None:
         unused = {*given, *ignored(settings), *([] if resolve(settings).model.traits else ["model.traits"])}
-        usual = RANKER_SPACE if tune.metric == "ndcg" else DEFAULT_SPACE
-        space = _begun_with(settings) or {k: domain for k, domain in usual.items() if k not in unused}
+        usual = RANKER_SPACE if tune.ranks else DEFAULT_SPACE
+        space = begun.get("tune.space") or {k: domain for k, domain in usual.items() if k not in unused}
     parser = settings_parser("tune", "")
     space = {name: _domain(parser, settings, name, domain, tune.search) for name, domain in _entries(space)}
     if both := [
         name for name in space if name in given and flatten(settings)[name] != flatten(Settings())[name]
     ]:
         raise UserError(f"--{both[0]} is set, but --tune.space searches it too; leave one of them out")
-    if tune.metric == "mse" and (
-        untrained := set(space.get("model.name", [settings.model.name])) & set(UNSEEDED)
-    ):
+    if not tune.ranks and (untrained := set(space.get("model.name", [settings.model.name])) & set(UNSEEDED)):
         raise UserError(f"--model.name {min(untrained)} takes no training steps, so it has nothing to tune")
+    if tune.ranks and {*space.get("ranker.name", [resolve(settings).ranker.name])} - {*TRAINED_RANKERS}:
+        raise UserError(f"--tune.metric {metric} needs a ranker that trains: --ranker.name default or sasrec")
     if not space:
         raise UserError(
             "--tune.space is empty, or its settings are all fixed by other flags: nothing to search"
         )
-    if tune.metric == "ndcg" and {*space.get("ranker.name", [resolve(settings).ranker.name])} - {
-        "default",
-        "sasrec",
-    }:
-        raise UserError("--tune.metric ndcg needs a ranker that trains: --ranker.name default or sasrec")
     if others := [
-        name
-        for name in space
-        if name.startswith("ranker.") != (tune.metric == "ndcg") and name != "train.max_steps"
+        name for name in space if name.startswith("ranker.") != tune.ranks and name != "train.max_steps"
     ]:
         raise UserError(
-            f"{others[0]} does not move --tune.metric {tune.metric}; ranker settings go with ndcg"
+            f"{others[0]} does not move --tune.metric {metric}; ranker settings go with ndcg, recall or mrr, "
+            "and the others with mse, which needs ratings"
         )
     try:
-        if not space.keys() & {"recipe", "model.name", "model.biases", "model.word_layer"}:
+        if not space.keys() & {"recipe", "model.name", "model.biases", "model.word_layer", "ranker.name"}:
             refuse_ignored(settings)
             if idle := ignored(settings) & space.keys():
                 raise UserError(f"--tune.space: {settings.model.name} would ignore {min(idle)}")
     except UserError:
-        if not _begun_with(settings):
+        if not begun:
             raise
     tune = replace(tune, space=space)
     if (size := _grid_size(tune) if tune.search == "grid" else tune.count) > MOST_TRIALS:
@@ -157,15 +166,26 @@ def data_sets(tune: TuneSettings, settings: Settings) -> dict[str, Settings]:
     return found
 
 
-def _begun_with(settings: Settings) -> dict[str, Any] | None:
-    """The space of the sweep in this folder, if there is one. It keeps that, whatever the default is now."""
+def _metric(name: str) -> str:
+    """A measure of lists is always written with its k."""
+    if name == "mse":
+        return name
+    if (found := re.fullmatch(r"(ndcg|recall|mrr)(?:@([1-9]\d{0,8}))?", name)) and int(
+        found[2] or 10
+    ) <= MOST_CUTOFF:
+        return f"{found[1]}@{found[2] or 10}"
+    raise UserError(
+        f"--tune.metric must be mse, ndcg, recall or mrr, the last three at any k to {MOST_CUTOFF:,}, "
+        f"as in recall@5; not {name!r}"
+    )
+
+
+def _begun_with(settings: Settings) -> dict[str, Any]:
+    """The settings of the sweep in this folder, if any. It keeps them, whatever the defaults are now."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return (
-            storage.read_json(f"{settings.run.dir}/tune.json")["settings"]["tune.space"]
-            if settings.run.dir
-            else None
-        )
-    return None
+        if settings.run.dir:
+            return dict(storage.read_json(f"{settings.run.dir}/tune.json")["settings"])
+    return {}
 
 
 def _grid_size(tune: TuneSettings) -> int:

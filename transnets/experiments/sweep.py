@@ -23,9 +23,11 @@ from transnets.config import Settings, flatten, override, resolve, show
 from transnets.errors import UserError
 from transnets.experiments.space import TuneSettings, grid
 from transnets.runs.folder import RunFolder
+from transnets.training.next_item import DESIGNS
 from transnets.training.schedule import MSE, NDCG, Metric, Validations
 
 RANDOM_TRIALS = 6  # before Optuna starts to learn from the results
+MOST_LOSSES = 3  # a trial that is lost so often has failed: its own settings may exhaust the memory
 
 # A trial that failed would fail again. One that was lost to a passing fault is tried again next time.
 Status = Literal["running", "finished", "stopped", "failed", "lost"]
@@ -41,6 +43,7 @@ class Trial:
     )  # each validation's step, and the best value by then
     seconds: float = 0.0
     error: str | None = None
+    losses: int = 0
     metric: Metric = MSE
 
     @property
@@ -55,16 +58,20 @@ class Trial:
         outcome = self.error or "no validation"
         if self.scored:
             outcome = f"validation {self.metric.name.upper()} {self.score:.4f} in {self.curve[-1][0]:,} steps"
-        return (
-            f"Trial {self.number} {self.status} after {self.seconds:.0f} s ({show(self.values)}): {outcome}"
-        )
+        values = show(self.values) or "the defaults"
+        return f"Trial {self.number} {self.status} after {self.seconds:.0f} s ({values}): {outcome}"
 
 
 class Sweep:
-    """A search for the best `metric`. Only the job that holds the folder's lease may change one."""
+    """A search. Its `metric` is the one that a learner reports while it trains: MSE, or NDCG@10 for a ranker.
+
+    Only the job that holds the folder's lease may change one.
+    """
 
     def __init__(self, settings: Settings, tune: TuneSettings) -> None:
-        metric = NDCG if tune.metric == "ndcg" else MSE
+        metric = NDCG if tune.ranks else MSE
+        if k := str(tune.metric).partition("@")[2]:
+            settings = override(settings, {"ranker.cutoffs": sorted({*settings.ranker.cutoffs, int(k)})})
         self.url, self.tune, self.metric, self._settings = str(settings.run.dir), tune, metric, settings
         self._file, self.key = f"{self.url}/trials.json", f"validation_{metric.name}"
         try:
@@ -87,12 +94,16 @@ class Sweep:
     @property
     def default(self) -> Trial | None:
         """The first trial whose settings are those that the sweep was given, but for a grid's seed."""
-        usual = self._usual()
-        return next((trial for trial in self.trials if trial.values.items() >= usual.items()), None)
+        usual = self._usual().items()
+        return next((each for each in self.trials if all(each.values.get(k) == v for k, v in usual)), None)
 
     def _usual(self) -> dict[str, Any]:
+        """A value is None if no number has the effect of leaving it unset, as with the ranker's epochs."""
         flat = flatten(resolve(self._settings))
-        return {name: flat[name] for name in self.tune.space or {} if flat[name] is not None}
+        if design := DESIGNS.get(flat["ranker.name"]):
+            own = flatten(design, "ranker.")
+            flat |= {k: v for k, v in own.items() if k != "ranker.epochs" and flat.get(k) is None}
+        return {name: flat[name] for name in self.tune.space or {}}
 
     def run(self, trial: Trial) -> RunFolder:
         return RunFolder(f"{self.url}/trials/{trial.number:03d}")
@@ -118,7 +129,9 @@ class Sweep:
         self._log(trial, "0-start", 0, hparams_pb(trial.values, trial_id=name))
 
     def end(self, trial: Trial, status: Status, validations: Validations, error: str | None = None) -> None:
-        trial.status, trial.error, trial.curve = status, error, self.curve(validations)
+        trial.losses += status == "lost"
+        trial.status = "failed" if trial.losses >= MOST_LOSSES else status
+        trial.error, trial.curve = error, self.curve(validations)
         self._save()
         if trial.scored:  # the tab shows each curve's last point, but a trial is judged by its best
             best = Summary(value=[Summary.Value(tag=f"best_{self.key}", simple_value=trial.score)])
@@ -146,7 +159,7 @@ class Sweep:
     def _suggest(self, number: int) -> dict[str, Any]:
         """The study is rebuilt from the trials each time, so it has no state of its own to store."""
         if not number:
-            return self._usual()
+            return {name: value for name, value in self._usual().items() if value is not None}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         space = {name: _distribution(domain) for name, domain in (self.tune.space or {}).items()}
         seed = int(np.random.default_rng([self._settings.seed, number]).integers(2**32))
@@ -157,9 +170,10 @@ class Sweep:
             # A failure counts as the worst, to steer away from it.
             if trial.scored or trial.status == "failed":
                 value = self.metric.cost(trial.score) if trial.scored else math.inf
+                own = {name: space[name] for name in trial.values}
                 with suppress(ValueError):  # the default may lie outside the space
                     study.add_trial(
-                        optuna.trial.create_trial(params=trial.values, distributions=space, value=value)
+                        optuna.trial.create_trial(params=trial.values, distributions=own, value=value)
                     )
         tried = [trial.values for trial in self.trials]
         values = study.ask(space).params

@@ -7,6 +7,8 @@ result.json     written last: the points, the winner and its report
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from transnets.experiments.sweep import Sweep, Trial
 from transnets.predictor.known import FEWEST_ROWS, common_reviews
 from transnets.runs.folder import write_settings
 from transnets.training.schedule import MSE
+
+FINALISTS = 3  # points whose rankers are finished, beside the default
 
 
 def points(trials: list[Trial]) -> list[dict[str, Any]]:
@@ -47,10 +51,32 @@ def points(trials: list[Trial]) -> list[dict[str, Any]]:
     return [record for _, record in sorted(found, key=lambda pair: pair[0])]
 
 
-def winner(sweep: Sweep) -> Trial:
-    if ranked := points(sweep.trials):
-        return sweep.trials[ranked[0]["trials"][0]]
-    raise UserError(f"every trial in {sweep.url} failed; the first with: {sweep.trials[0].error}")
+def winner(sweep: Sweep, finished: Callable[[Trial], dict[str, Any]]) -> tuple[Trial, list[dict[str, Any]]]:
+    """The best trial, and any finalists. `finished` completes a trial, and gives its report.
+
+    A ranker's trials judge its network alone, so the best few are finished, and compared as whole rankers.
+    """
+    if lost := [trial for trial in sweep.trials if trial.status == "lost"]:
+        raise UserError(
+            f"{sweep.url} has no winner yet, with {len(lost)} of its trials lost (trial {lost[0].number}: "
+            f"{lost[0].error}); give the same command again to go on with them"
+        )
+    if not (ranked := [point["trials"] for point in points(sweep.trials)]):
+        raise UserError(f"every trial in {sweep.url} failed; the first with: {sweep.trials[0].error}")
+    if not sweep.tune.ranks:
+        return sweep.trials[ranked[0][0]], []
+    usual = [numbers for numbers in ranked if sweep.default and sweep.default.number in numbers]
+    finalists = [  # the default is first, to win a tie
+        replace(
+            sweep.trials[n],
+            curve=[[0, finished(sweep.trials[n])["next_item"]["validation"][sweep.tune.metric]]],
+        )
+        for n in dict.fromkeys(n for numbers in (*usual, *ranked[:FINALISTS]) for n in numbers)
+    ]
+    figures = [
+        {"trial": each.number, "metric": sweep.tune.metric, "validation": each.score} for each in finalists
+    ]
+    return sweep.trials[points(finalists)[0]["trials"][0]], figures
 
 
 def beside_default(sweep: Sweep, best: Trial, default: Trial, corpus: Corpus) -> dict[str, Any] | None:
@@ -66,18 +92,27 @@ def beside_default(sweep: Sweep, best: Trial, default: Trial, corpus: Corpus) ->
 
     if len(theirs := by_row(default)) < FEWEST_ROWS:
         return None
-    found = {"trial": default.number, "metric": sweep.metric.name, "value": float(theirs.mean())}
+    found = {
+        "trial": default.number,
+        "metric": "ndcg@10" if sweep.tune.ranks else "mse",
+        "value": float(theirs.mean()),
+    }
     return found | paired(by_row(best), theirs)
 
 
 def conclude(
-    sweep: Sweep, best: Trial, report: dict[str, Any], default: dict[str, Any] | None = None
+    sweep: Sweep,
+    best: Trial,
+    finalists: list[dict[str, Any]],
+    report: dict[str, Any],
+    default: dict[str, Any] | None,
 ) -> dict[str, Any]:
-    """`default` comes from `beside_default`."""
+    """`best` and `finalists` come from `winner`, and `default` from `beside_default`."""
     write_settings(f"{sweep.url}/best.yaml", override(sweep.run(best).settings(), {"run.dir": None}))
     result: dict[str, Any] = {
         "trials": dict(Counter(trial.status for trial in sweep.trials)),
         "best": {"trial": best.number, "values": best.values, "run": sweep.run(best).url},
+        "finalists": finalists,
         "default": default,
         "report": report,
         "points": points(sweep.trials),
@@ -93,7 +128,11 @@ def describe(url: str, result: dict[str, Any]) -> str:
     return "\n".join(
         [
             f"Trials: {', '.join(f'{count} {status}' for status, count in result['trials'].items())}",
-            f"Best on validation: trial {best['trial']}, with {show(best['values'])}",
+            *(
+                f"Finalist: trial {each['trial']}, validation {each['metric']} {each['validation']:.4f}"
+                for each in result.get("finalists", [])
+            ),
+            f"Best on validation: trial {best['trial']}, with {show(best['values']) or 'the defaults'}",
             *([_verdict(best, result["default"])] if result.get("default") else []),
             "",
             reports.describe(result["report"]),

@@ -116,7 +116,7 @@ class _Search(Searcher):
             return {"reported": list(self._judged(self.earlier.pop(0).curve))}
         sweep, trial = self._sweep, self._sweep.next_trial()
         run, settings, began = sweep.run(trial), sweep.settings(trial), time.monotonic()
-        stages.start(run, settings, self._corpus)
+        stages.start(run, settings, self._corpus, sweep.metric)
         sweep.log_start(trial)
         validations = state.validations if (state := stages.learners(run)[sweep.metric].latest()) else []
         self._running[trial_id] = _Running(trial, validations, Tracker(settings, self._tracker), began)
