@@ -51,6 +51,7 @@ def test_room_is_what_can_be_reserved_now():
 
 
 @pytest.mark.usefixtures("ray_cluster")
+@pytest.mark.slow
 def test_a_callbacks_error_ends_the_job_and_is_not_retried(corpus, tmp_path):
     class Broken(ray.train.UserCallback):
         def after_report(self, run_context, metrics, checkpoint):
