@@ -14,7 +14,9 @@ from transnets import s3
 from transnets.jobs import fit
 from transnets.jobs.controller import CallbackFailed
 from transnets.jobs.placement import Placement
+from transnets.jobs.session import launching
 from transnets.jobs.train import Job
+from transnets.training import stages
 
 TWO, ONE = Placement(2, 1, False), Placement(1, 1, False)
 NO_START = ray.train.ControllerError(TimeoutError())
@@ -81,3 +83,22 @@ def test_a_submitted_job_takes_every_core_unless_it_was_given_a_number(
     settings = settings_with({"data.corpus": corpus.url, "run.dir": str(tmp_path)})
     with Job(settings, lambda _: None).working():
         assert torch.get_num_threads() == threads
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("ray_cluster")
+def test_a_run_waits_for_the_cores_that_another_job_holds(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "1")
+    run, notices = started(tmp_path, corpus, {"recipe": "paper", "train.max_steps": 1}), []
+    held = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+    assert held.wait()
+
+    def listen(report):
+        if "notice" in report:
+            notices.append(report["notice"])
+            ray.util.remove_placement_group(held)
+
+    with launching():
+        fit.fit(run, corpus, run.settings(), [listen], alone=False)
+    assert notices[0] == "The cluster has no room for 1 worker with 1 CPU thread; still waiting"
+    assert stages.trained(run)

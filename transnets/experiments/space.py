@@ -93,7 +93,7 @@ def checked(
     check_seeds("--tune.seeds", tune.seeds)
     if tune.seeds and tune.search != "grid":
         raise UserError("--tune.seeds needs --tune.search grid")
-    space, begun = tune.space, _begun_with(settings)
+    space, begun = tune.space, _begun_with(settings) if tune.space is None else {}
     of_ranker = any(name.startswith("ranker.") for name, _ in _entries(space or {}))
     metric = tune.metric or begun.get("tune.metric", "ndcg" if of_ranker or not rated else "mse")
     tune = replace(tune, metric=_metric(metric))
@@ -130,7 +130,7 @@ def checked(
             if idle := ignored(settings) & space.keys():
                 raise UserError(f"--tune.space: {settings.model.name} would ignore {min(idle)}")
     except UserError:
-        if not begun:
+        if not _begun_with(settings):
             raise
     tune = replace(tune, space=space)
     if (size := _grid_size(tune) if tune.search == "grid" else tune.count) > MOST_TRIALS:
