@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -316,3 +317,23 @@ def test_ratings_with_no_text_and_a_validation_file_with_no_test_file(tmp_path):
 def test_a_run_with_no_ranker_says_so(trusting):
     with pytest.raises(UserError, match="has no ranker"):
         transnets.load(trusting).similar("restaurant-1")
+
+
+def test_a_user_who_comes_back_is_shown_what_is_popular_now(tmp_path):
+    """Tastes are all alike, and each month has its own ten items."""
+    dice = np.random.default_rng(0)
+    rows = [
+        {"user_id": f"u{month}-{user}", "item_id": f"m{month}-{item}", "date": f"2020-0{month}-{1 + day:02}"}
+        for month in (1, 2, 3)
+        for user in range(200)
+        for day, item in enumerate(dice.permutation(10)[:4])
+    ]
+    train_here(tmp_path / "run", corpus_of(tmp_path, rows), QUICK)
+    ranker = transnets.load(tmp_path / "run").predictor.ranker
+    leads = []
+    for each in ranker, replace(ranker, today=False):
+        scores = each.scores(ranker.timeline.of_users([0]))[0]  # a user of the first month
+        names = transnets.load(tmp_path / "run").items.ids.names.to_pylist()
+        months = pd.Series(scores).groupby([name[:2] for name in names]).mean()
+        leads.append(months["m3"] - months["m1"])
+    assert leads[0] > leads[1] + 0.1

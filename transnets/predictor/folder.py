@@ -107,7 +107,7 @@ def load(kind: type["Predictor"], run: str, view: "View", allow_model: str | Non
         loaded.settings, corpus, lambda: safetensors.torch.load(files.bytes("weights.safetensors"))
     )
     if loaded.settings.ranker.name == "default":
-        loaded.load_ranker = cache(partial(_load_ranker, files, view, loaded.known.reviews))
+        loaded.load_ranker = cache(partial(_load_ranker, files, view, corpus, loaded.known.reviews))
     if view == "all" and record["base_mean"] is not None:
         products = tuple(
             tastes.effects(TERMS[name]).products[0]._replace(weight=weight)
@@ -172,6 +172,11 @@ def _effects(files: Reader, name: str) -> Effects:
     return Effects(0.0, user, item, left_out)
 
 
-def _load_ranker(files: Reader, view: "View", reviews: Reviews) -> Ranker:
+def _load_ranker(files: Reader, view: "View", corpus: Corpus, reviews: Reviews) -> Ranker:
+    """Leaving the last out, or a split of one's own, sets a protocol that the view `all` keeps to."""
     ranker = Ranker.load(files, f"ranker/{view}", reviews)
-    return ranker if view == "all" else replace(ranker, timeline=ranker.timeline.training_only())
+    if view == "train":
+        return replace(ranker, timeline=ranker.timeline.training_only())
+    return replace(
+        ranker, today=corpus.manifest.settings["split"] != "last" and not corpus.manifest.own_splits
+    )

@@ -89,6 +89,7 @@ class Ranker(Lister):
     blend: Blend
     welcome: Blend  # for an empty history
     scale: tuple[float, float]
+    today: bool = False  # whether users ask now, and not soon after their latest row as a held-out row does
 
     @classmethod
     def of(cls, timeline: Timeline, words: Words, network: Network) -> Self:
@@ -369,6 +370,7 @@ class Ranker(Lister):
         period = np.where(time == NO_TIME, len(edges), edges.searchsorted(time, "right"))
         gap = gap_steps(time, asked.time[:, 1]).clip(min=1)
         user = np.log1p(present.sum(axis=1)), time != NO_TIME, np.log1p(len(edges) - period), gap, liked[:, 0]
+        period = np.full_like(period, len(edges)) if self.today else period
         return Queries(
             state, *self._sums(table, places, views * kept), period, np.stack(user, axis=1, dtype=np.float32)
         )
