@@ -96,7 +96,8 @@ def finish(run: RunFolder, corpus: Corpus) -> Finished:
         if name == "sasrec":
             lister = Sequential(timeline, words, network)
         else:
-            if parent:
+            # A blend that was fitted with no catalogue knows nothing of the worth of its words.
+            if parent and parent.items.table["listed.weights"].any() == words.listed.weights.any():
                 lister = _blended_as(parent, timeline, words, network)
             else:
                 lister = fit_ranker(timeline, words, network, settings.seed)
