@@ -24,7 +24,7 @@ from transnets.config import TrainSettings
 from transnets.corpus.reviews import NO_TIME, UNKNOWN, Reviews, Split, Texts
 from transnets.corpus.store import Corpus
 from transnets.corpus.tokens import encode
-from transnets.evaluation.ranking import Ranked, shuffled_texts
+from transnets.evaluation.ranking import Ranked
 from transnets.ranking.baselines import CLOSED_FORM, DECAYS, SASREC, Sequential, tuned
 from transnets.ranking.fitting import fit_ranker
 from transnets.ranking.lists import Limits, Lister, best, gains
@@ -56,6 +56,21 @@ class Data:
 
     def ranker(self) -> Ranker:
         return fit_ranker(*self.trained(Design()))
+
+
+def shuffled_texts(reviews: Reviews, catalogue: Texts | None) -> tuple[Reviews, Texts | None]:
+    """The control for "the text helped": texts change places at random, reviews' within their split."""
+    random = np.random.default_rng(0)
+
+    def shuffled(texts: Texts, groups: np.ndarray) -> Texts:
+        places, written = np.arange(len(texts)), np.diff(texts.offsets) > 0
+        for group in np.unique(groups):
+            chosen = written & (groups == group)
+            places[chosen] = random.permutation(places[chosen])
+        return texts.take(places)
+
+    entries = None if catalogue is None else shuffled(catalogue, np.zeros(len(catalogue)))
+    return replace(reviews, texts=shuffled(reviews.texts, reviews.split)), entries
 
 
 def table(data: Data, methods: list[str]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.ranking import shuffled_texts
 from tests.ranking.shop import (
     ITEMS,
     SMALL,
@@ -18,7 +19,7 @@ from tests.ranking.shop import (
     with_rows,
 )
 from transnets.corpus.reviews import Reviews, Split
-from transnets.evaluation.ranking import Ranked, shuffled_texts
+from transnets.evaluation.ranking import Ranked
 from transnets.ranking.baselines import CLOSED_FORM, SASREC, Popularity, Sequential, tuned
 from transnets.ranking.timeline import Histories, Timeline, no_texts
 from transnets.ranking.words import Words

@@ -14,7 +14,7 @@ from transnets.corpus.build import counted
 from transnets.corpus.hashing import hash_strings
 from transnets.corpus.reviews import NO_TIME, Split, Texts, interleaving
 from transnets.corpus.selection import PAIR, Kind, Ratings, split_rows
-from transnets.corpus.shards import cut_parts, write_examples, write_texts
+from transnets.corpus.shards import Part, cut_parts, write_examples, write_texts
 from transnets.corpus.store import FORMAT, Corpus
 from transnets.corpus.tokens import encode
 from transnets.progress import Progress
@@ -32,8 +32,64 @@ class Changes(NamedTuple):
 
 
 def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str, Any]]) -> Corpus:
-    before, writer = old.reviews, Writer(url)
-    new = changes.reviews.filter(~_among(changes.reviews["user_id"], changes.forgotten))
+    writer, new = Writer(url), changes.reviews.filter(~_among(changes.reviews["user_id"], changes.forgotten))
+    ratings, texts, replaced = _merged(old, new, changes.forgotten)
+    # A forgotten user keeps a number, and so does a word that only they wrote. Neither keeps a name.
+    gone, item_ids = _among(ratings.user_ids, changes.forgotten), ratings.item_ids
+    ratings = replace(ratings, user_ids=_blanked(ratings.user_ids, gone))
+    vocabulary = _blanked(old.vocabulary, unused := _words_only_of(gone, old, texts))
+    _write_shards(writer, parts := cut_parts(ratings, []), texts, old, new["text"].combine_chunks())
+
+    arrays = {name: getattr(ratings, name) for name in ("user", "item", "rating", "time", "split")}
+    arrays |= {"offsets": texts.offsets, "tokens": texts.tokens, "vectors": old.vectors * ~unused[:, None]}
+    lost = pa.concat_tables(
+        [changes.pairs, *filter(None, [old.table("dropped")])], promote_options="permissive"
+    )
+    tables = {"users": pa.table({"id": ratings.user_ids}), "items": pa.table({"id": item_ids})}
+    tables["dropped"] = lost.select(PAIR).filter(~_among(lost["user_id"], changes.forgotten))
+    listed = None
+    if changes.catalogue:
+        tables["catalogue"] = catalogue.numbered(changes.catalogue, item_ids)
+        entered = list(catalogue.descriptions(tables["catalogue"]))
+        described = catalogue.encoded(entered, vocabulary := catalogue.with_words(vocabulary, entered))
+        arrays["vectors"] = np.pad(arrays["vectors"], [(0, len(vocabulary) - len(old.vocabulary)), (0, 0)])
+        arrays |= {"catalogue_tokens": described.tokens, "catalogue_offsets": described.offsets}
+        reviewed = _among(item_ids.take(np.unique(ratings.item)), changes.catalogue["item_id"])
+        listed = {"rows": len(changes.catalogue), "reviewed": int(reviewed.sum())}
+    tables["vocabulary"] = pa.table({"word": vocabulary})
+    for name, values in arrays.items():
+        writer.array(f"arrays/{name}.npy", values)
+    for name, table in tables.items():
+        writer.table(f"{name}.parquet", table)
+
+    dropped = Counter(old.manifest.dropped) + changes.dropped + Counter(replaced=replaced)
+    scale = old.manifest.scale
+    if scale[0] == scale[1] and not np.isnan(ratings.rating).all():
+        scale = [float(np.nanmin(ratings.rating)), float(np.nanmax(ratings.rating))]
+    digest = hashlib.sha256(repr(sorted(writer.checksums.items())).encode()).hexdigest()
+    manifest = replace(
+        old.manifest,
+        format=FORMAT,
+        digest=digest,
+        source=source,
+        rows=len(texts) + dropped.total(),
+        dropped=dict(sorted(dropped.items())),
+        tokens=len(texts.tokens),
+        catalogue=listed,
+        repeater=None,
+        scale=scale,
+        **counted(ratings, parts),
+    )
+    writer.seal("manifest.json", asdict(manifest))
+    return Corpus(url)
+
+
+def _merged(old: Corpus, new: pa.Table, forgotten: pa.Array) -> tuple[Ratings, Texts, int]:
+    """The rows that stay and the new ones, their tokens, and how many old rows have been replaced.
+
+    A row's serial is its place among all the old rows and then the new.
+    """
+    before = old.reviews
     entries = old.table("catalogue")
     user_ids = _extended(old.names("users"), new["user_id"])
     item_ids = _extended(
@@ -46,7 +102,7 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
     count, pairs, gone = (
         len(before.user),
         user.astype(np.int64) << 32 | item,
-        _among(user_ids, changes.forgotten),
+        _among(user_ids, forgotten),
     )
     kept = ~gone[user]
     kept[:count] &= ~np.isin(pairs[:count], pairs[count:])
@@ -70,24 +126,26 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
         )
         learnt = np.isin(pairs[rows], pairs[:count][before.split == Split.TRAIN])
         split[learnt] = Split.TRAIN  # the weights know these pairs, so they can never be held out
-    scale = old.manifest.scale
-    if scale[0] == scale[1] and not np.isnan(rating).all():
-        scale = [float(np.nanmin(rating)), float(np.nanmax(rating))]
-    # A forgotten user keeps a number, and so does a word that only they wrote. Neither keeps a name.
-    user_ids = _blanked(user_ids, gone)
-    unused = np.zeros(len(old.vocabulary), bool)
-    unused[before.texts.take(np.flatnonzero(gone[before.user])).tokens] = True
-    if unused.any():
-        unused[texts.tokens], unused[0] = False, False
-        unused[old.catalogue.tokens if old.catalogue else []] = False
-    vocabulary = _blanked(old.vocabulary, unused)
-
     nowhere, sizes = np.zeros(len(rows), np.int64), TOKEN_BYTES * np.diff(texts.offsets)
     ratings = Ratings(
         user_ids, item_ids, user, item, rating[rows], time, split, kind[rows], nowhere, rows, sizes
     )
-    parts = cut_parts(ratings, [])
-    with Progress("writing shards", len(rows), "rows") as progress:
+    return ratings, texts, int(np.count_nonzero(~kept & ~gone[pairs >> 32]))
+
+
+def _words_only_of(users: np.ndarray, old: Corpus, kept: Texts) -> np.ndarray:
+    """A mask of the words that the masked `users` wrote, and that no kept text or catalogue entry has."""
+    unused = np.zeros(len(old.vocabulary), bool)
+    unused[old.reviews.texts.take(np.flatnonzero(users[old.reviews.user])).tokens] = True
+    if unused.any():
+        unused[kept.tokens], unused[0] = False, False
+        unused[old.catalogue.tokens if old.catalogue else []] = False
+    return unused
+
+
+def _write_shards(writer: Writer, parts: list[Part], texts: Texts, old: Corpus, wording: pa.Array) -> None:
+    count = len(old.reviews.user)
+    with Progress("writing shards", len(texts), "rows") as progress:
         for part in parts:
             is_new = part.serial >= count
             both = pa.concat_arrays(
@@ -96,47 +154,6 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
             write_texts(writer, part, both.take(interleaving(is_new)))
             write_examples(writer, part, texts.take(np.array(part.rows)))
             progress.advance(len(part.rows))
-
-    arrays = {name: getattr(ratings, name) for name in ("user", "item", "rating", "time", "split")}
-    arrays |= {"offsets": texts.offsets, "tokens": texts.tokens, "vectors": old.vectors * ~unused[:, None]}
-    lost = pa.concat_tables(
-        [changes.pairs, *filter(None, [old.table("dropped")])], promote_options="permissive"
-    )
-    tables = {"users": pa.table({"id": user_ids}), "items": pa.table({"id": item_ids})}
-    tables["dropped"] = lost.select(PAIR).filter(~_among(lost["user_id"], changes.forgotten))
-    listed = None
-    if changes.catalogue:
-        tables["catalogue"] = catalogue.numbered(changes.catalogue, item_ids)
-        entered = list(catalogue.descriptions(tables["catalogue"]))
-        described = catalogue.encoded(entered, vocabulary := catalogue.with_words(vocabulary, entered))
-        arrays["vectors"] = np.pad(arrays["vectors"], [(0, len(vocabulary) - len(old.vocabulary)), (0, 0)])
-        arrays |= {"catalogue_tokens": described.tokens, "catalogue_offsets": described.offsets}
-        reviewed = _among(item_ids.take(np.unique(item)), changes.catalogue["item_id"])
-        listed = {"rows": len(changes.catalogue), "reviewed": int(reviewed.sum())}
-    tables["vocabulary"] = pa.table({"word": vocabulary})
-    for name, values in arrays.items():
-        writer.array(f"arrays/{name}.npy", values)
-    for name, table in tables.items():
-        writer.table(f"{name}.parquet", table)
-
-    dropped = Counter(old.manifest.dropped) + changes.dropped
-    dropped += Counter(replaced=int(np.count_nonzero(~kept & ~gone[pairs >> 32])))
-    digest = hashlib.sha256(repr(sorted(writer.checksums.items())).encode()).hexdigest()
-    manifest = replace(
-        old.manifest,
-        format=FORMAT,
-        digest=digest,
-        source=source,
-        rows=len(rows) + dropped.total(),
-        dropped=dict(sorted(dropped.items())),
-        tokens=len(texts.tokens),
-        catalogue=listed,
-        repeater=None,
-        scale=scale,
-        **counted(ratings, parts),
-    )
-    writer.seal("manifest.json", asdict(manifest))
-    return Corpus(url)
 
 
 def _among(values: Any, others: Any) -> np.ndarray:

@@ -1,12 +1,12 @@
 """How high a ranker puts the items that users went on to choose, among all items."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from transnets.corpus.reviews import Reviews, Split, Texts
+from transnets.corpus.reviews import Split
 from transnets.evaluation.metrics import paired
 from transnets.ranking.lists import MEASURES, Lister, gains, ranks
 from transnets.ranking.timeline import LIKED, Timeline, liking
@@ -50,36 +50,18 @@ class Ranked:
         coverage = {f"coverage@{k}": float(np.mean(self.shown <= k)) for k in ks}
         return means(self.ranks > 0) | coverage | {"liked": means(self.liked) if self.liked.any() else None}
 
-    def by_user(self, measure: str, k: int, liked: bool = False) -> np.ndarray:
+    def by_user(self, measure: str, k: int) -> np.ndarray:
         """A value for each user, whose mean is the rows' mean and whose spread gives that mean's error.
 
         One user's rows succeed or fail together, so as independent rows they give too narrow an interval.
         """
-        rows = self.liked | (not liked)
-        values, user = self.gains(measure, k)[rows], np.unique(self.users[rows], return_inverse=True)[1]
+        values, user = self.gains(measure, k), np.unique(self.users, return_inverse=True)[1]
         surplus = np.bincount(user, values - values.mean())
         return values.mean() + surplus * len(surplus) / len(values)
 
-    def against(
-        self, other: "Ranked", measure: str = "ndcg", k: int = 10, liked: bool = False
-    ) -> dict[str, Any]:
+    def against(self, other: "Ranked", measure: str = "ndcg", k: int = 10) -> dict[str, Any]:
         """The paired difference on the same rows, which must be of two users at least."""
-        return paired(self.by_user(measure, k, liked), other.by_user(measure, k, liked))
-
-
-def shuffled_texts(reviews: Reviews, catalogue: Texts | None) -> tuple[Reviews, Texts | None]:
-    """The control for "the text helped": texts change places at random, reviews' within their split."""
-    random = np.random.default_rng(0)
-
-    def shuffled(texts: Texts, groups: np.ndarray) -> Texts:
-        places, written = np.arange(len(texts)), np.diff(texts.offsets) > 0
-        for group in np.unique(groups):
-            chosen = written & (groups == group)
-            places[chosen] = random.permutation(places[chosen])
-        return texts.take(places)
-
-    entries = None if catalogue is None else shuffled(catalogue, np.zeros(len(catalogue)))
-    return replace(reviews, texts=shuffled(reviews.texts, reviews.split)), entries
+        return paired(self.by_user(measure, k), other.by_user(measure, k))
 
 
 def ranking_figures(

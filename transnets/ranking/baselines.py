@@ -1,7 +1,6 @@
 """What a ranker is to beat. Each learns from the training rows, and reads the same histories."""
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -117,9 +116,12 @@ def tuned(name: str, timeline: Timeline) -> Popularity | ItemToItem:
         return max((Popularity(timeline, recent) for recent in RECENT), key=ndcg)
     # The decay is chosen for the first matrix, then the matrix for that decay, and then the decay again.
     listers = MATRICES[name](timeline)
-    leader = decayed(next(listers))
-    decay = leader.settings["decay"]
-    return decayed(max(chain([leader], (each.with_decay(decay) for each in listers)), key=ndcg))
+    most = ndcg(leader := decayed(next(listers)))
+    for lister in listers:
+        if (gain := ndcg(lister := lister.with_decay(leader.settings["decay"]))) > most:
+            leader, most = lister, gain
+        del lister  # its matrix may take gigabytes
+    return decayed(leader)
 
 
 def _itemknn(timeline: Timeline) -> Iterator[ItemToItem]:
