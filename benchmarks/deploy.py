@@ -1,6 +1,6 @@
 """A run behind HTTP, and its exported vectors in FAISS.
 
-python -m benchmarks.deploy RUN
+python -m benchmarks.deploy RUN [--generate ITEMS]
 
 The server has one core, and the load generator another. That is wrk, from Debian's package of that name.
 """
@@ -19,10 +19,12 @@ import pandas as pd
 import pyarrow as pa
 
 import transnets
+from benchmarks.ranking import generated
+from transnets.corpus.reviews import Split
 from transnets.serving.export import export
 
 USERS, FETCHED = 2000, 100
-LOADS = {"one client": 1, "64 clients": 64, "too many clients": 2560}
+LOADS = {"one client": 1, "8 clients": 8, "64 clients": 64, "too many clients": 2560}
 SCRIPT = """
 local bodies, next = {%s}, 0
 request = function()
@@ -30,6 +32,22 @@ request = function()
   return wrk.format("POST", "/recommend", {["Content-Type"] = "application/json"}, bodies[next])
 end
 """
+
+
+def generate(run: str, items: int, folder: Path) -> None:
+    """A short run on generated rows, as a request's cost does not depend on how well the model has learnt."""
+    reviews, entries = (data := generated(items)).reviews, data.catalogue
+    titles = pd.Series([" ".join(f"w{token}" for token in entries[item]) for item in range(items)])
+    titles.rename_axis("item_id").to_frame("title").reset_index().to_parquet(folder / "catalogue.parquet")
+    rows = pd.DataFrame({"user_id": reviews.user, "item_id": reviews.item, "rating": reviews.rating})
+    rows = rows.assign(date=pd.to_datetime(reviews.time + 10**9, unit="s"))
+    rows["text"] = titles[reviews.item].to_numpy()
+    rows[reviews.split == Split.TRAIN].to_parquet(folder / "train.parquet", index=False)
+    rows[reviews.split == Split.VALIDATION].to_parquet(folder / "validation.parquet", index=False)
+    settings = {f"data.{name}": str(folder / f"{name}.parquet") for name in ("catalogue", "validation")}
+    transnets.train(
+        folder / "train.parquet", run, settings | {"data.vector_tokens": 10**6, "train.max_steps": 300}
+    )
 
 
 def load_test(run: str, users: list[str], folder: Path, seconds: int) -> None:
@@ -75,7 +93,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
     parser.add_argument("--seconds", type=int, default=10, help="For each load.")
+    parser.add_argument("--generate", type=int, metavar="ITEMS", help="Only train RUN, on generated rows.")
     flags = parser.parse_args()
+    if flags.generate:
+        with tempfile.TemporaryDirectory() as folder:
+            return generate(flags.run, flags.generate, Path(folder))
     names = transnets.load(flags.run).users.names
     users = names.take(np.random.default_rng(0).permutation(len(names))[:USERS]).to_pylist()
     with tempfile.TemporaryDirectory() as folder:

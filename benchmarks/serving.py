@@ -58,9 +58,9 @@ def measure(model: Recommender, folder: str) -> dict[str, str]:
     rows, others = dice.integers(len(reviews.user), size=(2, PAIRS))
     user_ids, item_ids = (
         model.users.names.take(reviews.user[rows]),
-        model.items.names.take(reviews.item[rows]),
+        model.items.ids.names.take(reviews.item[rows]),
     )
-    pairs = pa.table({"user_id": user_ids, "item_id": model.items.names.take(reviews.item[others])})
+    pairs = pa.table({"user_id": user_ids, "item_id": model.items.ids.names.take(reviews.item[others])})
     parquet.write_table(pairs, f"{folder}/pairs.parquet")
     csv.write_csv(pairs, f"{folder}/pairs.csv")
     users, items, own_items = (ids[:1000].to_pylist() for ids in (*pairs.columns, item_ids))
@@ -80,6 +80,7 @@ def measure(model: Recommender, folder: str) -> dict[str, str]:
         "pairs that have a review": (20_000, lambda _: model.predict(user_ids[:20_000], item_ids[:20_000])),
         "explanations": (1000, lambda _: model.explain(pairs[:1000])),
         "users' top 10": (100, lambda _: model.recommend(users[:100])),
+        "users' top 10 by rating": (100, lambda _: model.recommend(users[:100], by="rating")),
         "estimates": (len(texts), lambda _: model.estimate(texts)),
     }
     calls = {
@@ -87,7 +88,9 @@ def measure(model: Recommender, folder: str) -> dict[str, str]:
         "one pair that has a review": (500, lambda n: model.predict(users[n], own_items[n])),
         "one explanation": (500, lambda n: model.explain(users[n], items[n])),
         f"top 10 of {reviews.items:,} items": (20, lambda n: model.recommend(users[n])),
+        "the same by rating": (20, lambda n: model.recommend(users[n], by="rating")),
         "top 10 of 100 candidates": (100, lambda n: model.recommend(users[n], candidates=items[:100])),
+        "those by rating": (100, lambda n: model.recommend(users[n], candidates=items[:100], by="rating")),
         "one estimate": (100, lambda n: model.estimate(texts[n].as_py())),
         f"taking {NEW_REVIEWS:,} new reviews": (1, lambda _: model.with_reviews(new)),
     }

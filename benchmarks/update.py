@@ -69,8 +69,8 @@ def main() -> None:
     for path in nights:
         run = transnets.update(run, path, flags.folder / path.stem)
         print(f"night {path.stem}: {seconds(run.report):.0f} s, {run.report['seconds']}", flush=True)
-    anew = transnets.train(first.parent, flags.folder / "anew", settings)
-    print(f"training anew: {seconds(anew.report):.0f} s")
+    anew = transnets.train(flags.source, flags.folder / "anew", settings)
+    print(f"training anew: {seconds(anew.report):.0f} s, {anew.report['seconds']}")
     both = judged(run.folder).merge(judged(anew.folder), on=PAIR, suffixes=("", " anew"))
     for measure in ("MSE", "NDCG"):
         ours, theirs = (both.dropna()[name].to_numpy(float) for name in (measure, f"{measure} anew"))
