@@ -181,3 +181,8 @@ def test_the_name_of_a_rating_column_fixes_no_scale(name, write, read):
 def test_a_time_in_a_file_with_no_header_is_no_text(time, write, read):
     result = read(write("a.tsv", f"a-1\tb.2\t3\t{time}\n"))
     assert (result["user_id"], result["text"], result["time"]) == (["a-1"], [""], [1464393600])
+
+
+def test_a_known_layout_keeps_its_anonymous_authors_when_one_column_is_renamed(write, read):
+    path = write("a.csv", "reviewerID,product,overall\nunknown,i,4\nu,j,5\n")
+    assert read(path, columns=ColumnSettings(item="product"))["user_id"] == ["u"]

@@ -109,6 +109,8 @@ def test_a_price_is_read_as_it_is_written(model, price, value):
         (1299.0, ["1,299", "1.299,00", "1 299"], ["1", "299"]),
         ("12,5", ["12,5", "12.50"], ["12", "5"]),
         ("a, b", ["A, b", "a, b, c"], ["a"]),
+        ("3DS", ["PS4,3DS", "Xbox 360,3DS"], ["3"]),
+        ("S", ["10,S,12"], ["10,XS"]),
         ("", [""], ["a"]),
     ],
 )
@@ -337,3 +339,9 @@ def test_a_user_who_comes_back_is_shown_what_is_popular_now(tmp_path):
         months = pd.Series(scores).groupby([name[:2] for name in names]).mean()
         leads.append(months["m3"] - months["m1"])
     assert leads[0] > leads[1] + 0.1
+
+
+def test_known_reviews_sent_again_without_their_dates_change_nothing(model):
+    known = ROWS.dropna(subset="rating").drop(columns="date")[:50]
+    with pytest.warns(UserWarning, match="50 for repeat"):
+        assert not len(model.with_reviews(known).added)

@@ -29,7 +29,8 @@ def solve_each(
     returns new float32 features along one more axis. Unless `full`, only `weights` are worked out.
     """
     wanted = torch.from_numpy(targets.astype(np.float32))
-    weights, (errors, leverages) = torch.zeros(len(starts) - 1, width), torch.zeros(2, len(targets))
+    weights = np.zeros((len(starts) - 1, width), np.float32)
+    errors, leverages = np.zeros((2, len(targets)), np.float32)
 
     def solve(owners: np.ndarray) -> Tensor | float:
         rows, real = _padded(starts, owners)
@@ -41,17 +42,18 @@ def solve_each(
             covariance = _inverse(features.mT @ features)
             gains = features @ covariance if full else features
             solved = covariance @ (features.mT @ values)
-        weights[owners] = solved[..., 0]
+        weights[owners] = solved[..., 0].numpy()
         if not full:
             return 0.0
-        errors[rows[real]] = (values - features @ solved)[..., 0][real]
-        leverages[rows[real]] = torch.linalg.vecdot(features, gains)[real]
+        places = rows[real].numpy()
+        errors[places] = (values - features @ solved)[..., 0][real].numpy()
+        leverages[places] = torch.linalg.vecdot(features, gains)[real].numpy()
         return gains.flatten(0, 1).T @ features.flatten(0, 1)
 
     learnt = torch.zeros(width, width, dtype=torch.float64)
     for part in in_threads(solve, list(_batches(np.diff(starts), width))):
         learnt += part
-    return Solution(weights.numpy(), errors.numpy(), leverages.numpy(), learnt.numpy())
+    return Solution(weights, errors, leverages, learnt.numpy())
 
 
 def _inverse(products: Tensor) -> Tensor:

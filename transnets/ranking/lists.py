@@ -108,11 +108,14 @@ def stacked(parts: Sequence[Top], k: int) -> Top:
 
 def ranks(lister: Lister, timeline: Timeline, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The rank from 1 of each held-out row's item, and each item's best rank in any list. Past `k`, inf."""
-    tops = in_threads(lambda part: lister.top(timeline.before(part), k), in_parts(rows, 2 * MOST_QUERIES))
-    items, shown = stacked([*tops], k).items, np.full(len(lister.known) + 1, np.inf)
-    hits = items == timeline.reviews.item[rows][:, None]
-    np.minimum.at(shown, items.ravel(), np.tile(np.arange(1.0, k + 1), len(items)))
-    return np.where(hits.any(axis=1), hits.argmax(axis=1) + 1, np.inf), shown[:-1]
+    found, shown = [np.zeros(0)], np.full(len(lister.known) + 1, np.inf)
+    parts = in_parts(rows, 2 * MOST_QUERIES)
+    tops = in_threads(lambda part: lister.top(timeline.before(part), k), parts)
+    for part, (items, _) in zip(parts, tops, strict=True):
+        hits = items == timeline.reviews.item[part][:, None]
+        found.append(np.where(hits.any(axis=1), hits.argmax(axis=1) + 1, np.inf))
+        np.minimum.at(shown, items.ravel(), np.tile(np.arange(1.0, k + 1), len(items)))
+    return np.concatenate(found), shown[:-1]
 
 
 def in_parts(rows: np.ndarray, size: int) -> list[np.ndarray]:

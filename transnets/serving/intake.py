@@ -108,10 +108,12 @@ def select(known: Known, users: Ids, items: Ids, read: Intake) -> Intake:
     old = pa.array(known.ratings(rows), from_pandas=True), known.texts(rows), again["time"]
     before = pa.table([*again.select(PAIR).columns, *old], schema=REVIEW_SCHEMA)
     after, news = merged(before, again), replaced < 0
+    # With no date, the same rating or text is the same row, but a bare purchase is one more.
+    dated = pc.or_(again["time"].is_valid(), pc.and_(again["rating"].is_null(), pc.equal(again["text"], "")))
     news[replaced >= 0] = (
         (after["rating"].fill_null(np.inf).to_numpy() != before["rating"].fill_null(np.inf).to_numpy())
         | pc.not_equal(after["text"], before["text"]).to_numpy()
-        | (after["time"].fill_null(NO_TIME).to_numpy() != known.reviews.time[rows])
+        | (after["time"].fill_null(NO_TIME).to_numpy() != known.reviews.time[rows]) & dated.to_numpy()
     )
     table = merged(before, table).filter(news)
     user, replaced = user[news], replaced[news]

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Any
 
@@ -32,7 +32,7 @@ class Items:
     def __init__(self, ids: Ids, catalogue: pa.Table | None) -> None:
         """`catalogue` has a row for each of the first so many `ids`."""
         self.ids, self.catalogue = ids, catalogue
-        self._mask = lru_cache(FILTERS)(self._filter)
+        self._mask, self._columns = lru_cache(FILTERS)(self._filter), dict[str, _Column]()
 
     def including(self, names: pa.ChunkedArray) -> "Items":
         return Items(self.ids.including(names), self.catalogue)
@@ -80,7 +80,9 @@ class Items:
             if name not in self.catalogue.column_names:
                 known = ", ".join(self.catalogue.column_names)
                 raise UserError(f"where: the catalogue has no column {name!r}, only {known}")
-            mask[: len(self.catalogue)] &= _matches(self.catalogue[name].combine_chunks(), wanted)
+            if name not in self._columns:
+                self._columns[name] = _Column(self.catalogue[name].combine_chunks())
+            mask[: len(self.catalogue)] &= self._columns[name].matches(wanted)
         return mask
 
 
@@ -95,29 +97,56 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _matches(column: pa.Array, wanted: Any) -> np.ndarray:
-    if not isinstance(wanted, dict):
-        return _holds(column, wanted if isinstance(wanted, list) else [wanted])
-    if not wanted or not all(name in BOUNDS and isinstance(value, Real) for name, value in wanted.items()):
-        raise UserError(f"where: a range has the numbers min and max, or one of them; not {wanted!r}")
-    numbers = _numbers(column, NUMBER)
-    return np.logical_and.reduce([BOUNDS[name](numbers, value) for name, value in wanted.items()])
+class _Column:
+    """Its distinct cells are parsed once, for all filters."""
 
+    def __init__(self, cells: pa.Array) -> None:
+        distinct = cells.dictionary_encode()
+        self._cells, self._places = distinct.dictionary, distinct.indices.to_numpy()
 
-def _holds(column: pa.Array, wanted: list[Any]) -> np.ndarray:
-    """Whether each cell, or a part of it, is one of the values. Numbers are compared as numbers."""
-    column, values = _parted(column), _parted(pa.array([str(each).strip() for each in wanted], pa.string()))
-    pattern = rf"(^\s*|{SEPARATOR})({'|'.join(map(re.escape, values.to_pylist()))})(\s*$|{SEPARATOR})"
-    found = pc.match_substring_regex(column, pattern, ignore_case=True).to_numpy(False) & bool(wanted)
-    if np.isfinite(amounts := _numbers(values, AMOUNT)).any():
-        parts = pc.split_pattern_regex(column, SEPARATOR)
-        found[parts.value_parent_indices().filter(np.isin(_numbers(parts.flatten(), AMOUNT), amounts))] = True
-    return found
+    def matches(self, wanted: Any) -> np.ndarray:
+        if not isinstance(wanted, dict):
+            return self._holds(wanted if isinstance(wanted, list) else [wanted])[self._places]
+        if not wanted or not all(
+            name in BOUNDS and isinstance(value, Real) for name, value in wanted.items()
+        ):
+            raise UserError(f"where: a range has the numbers min and max, or one of them; not {wanted!r}")
+        within = [BOUNDS[name](self._first_numbers, value) for name, value in wanted.items()]
+        return np.logical_and.reduce(within)[self._places]
+
+    def _holds(self, wanted: list[Any]) -> np.ndarray:
+        """Whether each cell, or a part of it, is one of the values. Numbers are compared as numbers."""
+        values = _parted(pa.array([str(each).strip() for each in wanted], pa.string()))
+        pattern = rf"(^\s*|{SEPARATOR})({'|'.join(map(re.escape, values.to_pylist()))})(\s*$|{SEPARATOR})"
+        found = pc.match_substring_regex(self._parted, pattern, ignore_case=True).to_numpy(False) & bool(
+            wanted
+        )
+        if np.isfinite(amounts := _numbers(values, AMOUNT)).any():
+            cells, numbers = self._amounts
+            found[cells[np.isin(numbers, amounts)]] = True
+        return found
+
+    @cached_property
+    def _parted(self) -> pa.Array:
+        return _parted(self._cells)
+
+    @cached_property
+    def _first_numbers(self) -> np.ndarray:
+        return _numbers(self._cells, NUMBER)
+
+    @cached_property
+    def _amounts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each part's cell, and its number."""
+        parts = pc.split_pattern_regex(self._parted, SEPARATOR)
+        return parts.value_parent_indices().to_numpy(), _numbers(parts.flatten(), AMOUNT)
 
 
 def _parted(cells: pa.Array) -> pa.Array:
     """With a semicolon for each comma that is not inside a number."""
-    parted = pc.replace_substring_regex(cells, r"(\D),|,(\D|$)", r"\1;\2")
+    parted = pc.replace_substring(cells, ",", "\x1f")
+    for _ in range(2):  # matches cannot overlap, and 1,299,000 has two
+        parted = pc.replace_substring_regex(parted, r"\b(\d+)\x1f(\d+)\b", r"\1,\2")
+    parted = pc.replace_substring(parted, "\x1f", ";")
     listed = pc.match_substring_regex(parted, LISTED_NUMBERS)
     return pc.if_else(listed, pc.replace_substring(parted, ",", ";"), parted)
 

@@ -12,6 +12,7 @@ from transnets.config import Settings
 from transnets.corpus.reviews import Split
 from transnets.corpus.store import Corpus
 from transnets.evaluation.ranking import ranking_figures
+from transnets.models.registry import TRAINED_RANKERS
 from transnets.predictor.known import reviews_for
 from transnets.predictor.predictor import Predictor
 from transnets.ranking.baselines import CLOSED_FORM, SASREC, Sequential, tuned
@@ -28,7 +29,7 @@ from transnets.training.loop import Report
 from transnets.training.order import Stream
 from transnets.training.ranking import best_network, train_network
 
-DESIGNS = {"default": Design(), "sasrec": SASREC}  # the rankers that have a network to train
+DESIGNS = dict(zip(TRAINED_RANKERS, (Design(), SASREC), strict=True))
 UPDATE_RATE = 0.3  # of the learning rates, when going on from an older run's weights
 # The report ranks every test row, unless that is more than so many scores. An update's is quicker.
 REPORT_SCORES, UPDATE_ROWS, VALIDATION_ROWS = 5 * 10**9, 5000, 5000
