@@ -187,3 +187,12 @@ def test_a_historys_ratings_give_a_visitor_a_taste(run):
     grown = model.with_reviews(history.assign(user_id="new")).predict("new", items)["prediction"].to_numpy()
     folded = model.predict("new", items, history=history)["prediction"].to_numpy()
     assert np.abs(folded - grown).mean() < 0.2 * grown.std()
+
+
+def test_under_a_split_by_time_the_network_has_no_say_on_strangers(tmp_path):
+    data = DataSettings(source=write_reviews(tmp_path / "reviews.jsonl", beers()), split="time")
+    predictor = Predictor.fit(settings_with(QUICK), build_corpus(data, str(tmp_path / "corpus")))
+    users, items = (np.repeat(ids, 3) for ids in predictor.known.pairs(predictor.known.rows[:1]))
+    users[1], items[2] = -1, -1
+    added = predictor.combine(users, items, np.ones(3)) - predictor.combine(users, items, None)
+    np.testing.assert_allclose(added, [1, 0, 0], atol=1e-6)

@@ -372,9 +372,20 @@ class Predictor:
         return self.reader("explain").codes(self.known.new.tokens)
 
     def _unread(self, users: np.ndarray | int, items: np.ndarray) -> np.ndarray | bool:
-        """The network would take an owner who has no text for one with no rating either, so it has no say."""
-        textless = self.known.textless if self.settings.model.biases and self.reads_text else None
-        return textless["user"][users] | textless["item"][items] if textless else False
+        return self._silent["user"][users] | self._silent["item"][items] if self._silent else False
+
+    @cached_property
+    def _silent(self) -> dict[Side, np.ndarray] | None:
+        """Masks of the owners about whom the network has no say, as it would misread their empty documents.
+
+        It would take one who has no text for one with no rating either. If `causal`, it has seen an empty
+        document only at someone's very first review, and most reviews by strangers are not their first.
+        """
+        if not (self.settings.model.biases and self.reads_text):
+            return None
+        if self.causal and self.settings.model.context:
+            return {side: self.known.worded.sizes(side) == 0 for side in SIDES}
+        return self.known.textless
 
     def save(self, url: str, weights: str | None = None, rankers: dict[str, Ranker] | None = None) -> None:
         """With the network's `weights` file, all that prediction needs. Without, the closed-form terms."""
