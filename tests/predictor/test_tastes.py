@@ -189,10 +189,25 @@ def test_a_historys_ratings_give_a_visitor_a_taste(run):
     assert np.abs(folded - grown).mean() < 0.2 * grown.std()
 
 
-def test_under_a_split_by_time_the_network_has_no_say_on_strangers(tmp_path):
-    data = DataSettings(source=write_reviews(tmp_path / "reviews.jsonl", beers()), split="time")
+@pytest.mark.parametrize(
+    ("split", "visitors", "expected"),
+    [("random", 0, [1, 0, 1]), ("random", 300, [1, 1, 1]), ("time", 300, [1, 0, 0])],
+)
+def test_the_network_has_a_say_on_strangers_only_if_it_has_learnt_from_their_like(
+    split, visitors, expected, tmp_path
+):
+    rows = list(beers())
+    rows += [row | {"user_id": f"visitor{number}"} for number, row in enumerate(rows[:visitors])]
+    data = DataSettings(source=write_reviews(tmp_path / "reviews.jsonl", rows), split=split)
     predictor = Predictor.fit(settings_with(QUICK), build_corpus(data, str(tmp_path / "corpus")))
-    users, items = (np.repeat(ids, 3) for ids in predictor.known.pairs(predictor.known.rows[:1]))
+    users, items = (np.full(3, predictor.known.index.sizes(side).argmax()) for side in ("user", "item"))
     users[1], items[2] = -1, -1
     added = predictor.combine(users, items, np.ones(3)) - predictor.combine(users, items, None)
-    np.testing.assert_allclose(added, [1, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(added, expected, atol=1e-6)
+
+
+def test_no_taste_counts_for_an_item_with_no_rows(run):
+    taste = transnets.load(run[0]).predictor.terms["taste"]
+    users = np.arange(100)
+    assert taste.predict(users, users).any()
+    assert not taste.predict(users, np.full(100, -1)).any()

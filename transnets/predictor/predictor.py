@@ -37,6 +37,7 @@ from transnets.stored import Reader
 View = Literal["all", "train"]
 
 BLEND_ROWS = 20_000
+UNUSUAL = 0.005  # the share of examples that have the shortest histories
 
 
 @dataclass
@@ -376,16 +377,21 @@ class Predictor:
 
     @cached_property
     def _silent(self) -> dict[Side, np.ndarray] | None:
-        """Masks of the owners about whom the network has no say, as it would misread their empty documents.
+        """Masks of the owners about whom the network has no say, as its examples were unlike them.
 
-        It would take one who has no text for one with no rating either. If `causal`, it has seen an empty
-        document only at someone's very first review, and most reviews by strangers are not their first.
+        It would take one who has no text for one with no rating either, and would guess wildly at one with
+        far fewer reviews than usual. If `causal`, it has met strangers only at their very first review.
         """
         if not (self.settings.model.biases and self.reads_text):
             return None
-        if self.causal and self.settings.model.context:
-            return {side: self.known.worded.sizes(side) == 0 for side in SIDES}
-        return self.known.textless
+        if not self.settings.model.context:
+            return self.known.textless
+        masks = {}
+        for side in SIDES:
+            rows = np.bincount(sizes := self.known.worded.sizes(side), sizes).cumsum()
+            fewest = max(rows.searchsorted(UNUSUAL * rows[-1]) - 1, self.causal)  # beside the example's own
+            masks[side] = (sizes < fewest) | (self.known.textless[side] if self.known.textless else False)
+        return masks
 
     def save(self, url: str, weights: str | None = None, rankers: dict[str, Ranker] | None = None) -> None:
         """With the network's `weights` file, all that prediction needs. Without, the closed-form terms."""

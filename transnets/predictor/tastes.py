@@ -223,9 +223,10 @@ def _blank(known: Known, biases: Biases, side: Side, width: int) -> Tastes:
 def _features(
     traits: Traits, bias: np.ndarray, known: Known, biases: Biases, side: Side, owners: np.ndarray
 ) -> np.ndarray:
-    ones = np.ones(len(owners), np.float32)
+    """One with no rows has none, and so gets no term: an intercept alone does worse than the bias."""
+    present = (known.index.counts(side, owners) > 0).astype(np.float32)
     return np.column_stack(
-        [ones, _as_trait(getattr(biases, side)[owners], bias), traits.of(known, side, owners)]
+        [present, present * _as_trait(getattr(biases, side)[owners], bias), traits.of(known, side, owners)]
     )
 
 
