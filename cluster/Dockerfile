@@ -1,5 +1,5 @@
 # The image of every node, on KubeRay and on virtual machines. From the top of the checkout:
-#   docker build --platform linux/amd64 --file cluster/Dockerfile --tag registry.example.com/transnets:0.1.0 .
+#   docker build --platform linux/amd64 --file cluster/Dockerfile --tag registry.example.com/transnets:0.2.0 .
 # PyPI's torch brings its own CUDA libraries, so a node needs only the NVIDIA driver.
 FROM python:3.11-slim-bookworm
 

@@ -16,7 +16,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: registry.example.com/transnets:0.1.0
+  image: registry.example.com/transnets:0.2.0
   container_name: transnets
   run_options:
     - --env TRANSNETS_STORAGE=s3://my-bucket/transnets
