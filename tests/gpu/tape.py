@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from transnets.training import captured, update
+from transnets.training import captured
 
 
 class Tape(TorchDispatchMode):
@@ -64,4 +64,4 @@ class TapeRecorder:
 
 def install(patch):
     patch.setattr(captured, "Recorder", TapeRecorder)
-    patch.setattr(update, "GRAPH_DEVICES", ("cpu",))
+    patch.setattr(captured, "GRAPH_DEVICES", ("cpu",))

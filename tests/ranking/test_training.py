@@ -7,13 +7,14 @@ from safetensors.torch import load_file, save_file
 from torch import distributed, multiprocessing
 from torch.nn.functional import cross_entropy
 
+from tests.gpu import tape
 from tests.process_groups import leave_group
 from tests.ranking.shop import CPU, SMALL, TOKENS, learner_of, run, shop
 from transnets.config import TrainSettings
 from transnets.ranking.timeline import Timeline
 from transnets.ranking.words import Words
 from transnets.stored import Reader, Writer
-from transnets.training.ranking import SampledSoftmax, best_network, train_network
+from transnets.training.ranking import RankingLearner, SampledSoftmax, best_network, train_network
 
 
 def test_an_epoch_holds_every_pair_of_successive_training_rows():
@@ -82,3 +83,19 @@ def test_every_item_with_a_row_serves_as_a_negative():
     timeline, _, learner = learner_of(shop())
     drawn = np.concatenate([batch.items[1 - SMALL.negatives :] for batch in learner.batches(0, 200)])
     assert set(drawn) == set(timeline.reviews.item[timeline.training])
+
+
+def test_steps_replayed_from_a_graph_equal_ordinary_ones(monkeypatch):
+    """On a CPU, a tape of torch's operations stands in for the graph."""
+    device = torch.device("cuda", 0) if torch.cuda.is_available() else CPU
+    timeline, words, _ = learner_of(shop(users=50))
+    if device == CPU:
+        tape.install(monkeypatch)
+    replayed, plain = (
+        RankingLearner(timeline, words, SMALL, TrainSettings(precision="exact"), 0, device) for _ in range(2)
+    )
+    plain.capture = None
+    for learner in replayed, plain:
+        run(learner, 20)
+    assert replayed.capture.graph
+    torch.testing.assert_close(replayed.tensors(), plain.tensors(), rtol=1e-3, atol=1e-4)

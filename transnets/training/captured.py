@@ -4,6 +4,7 @@ The first steps are ordinary ones, so warming up leaves nothing to undo. The nex
 twice from the same state, without the graph and with it. The graph is kept only if the two agree.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -12,7 +13,8 @@ import torch
 from torch import Tensor
 
 from transnets.kernels.checks import Agree, passes, require_close
-from transnets.models.model import Batch
+
+Batch = Any  # nested named tuples of tensors
 
 GRAPH_DEVICES = ("cuda",)
 WARM_UP_STEPS = 11  # DDP times its first ten steps, and waits for the GPU to read the clock in the next
@@ -82,6 +84,12 @@ class Capture:
     def __init__(self, device: torch.device, agree: Agree) -> None:
         self.recorder, self._agree = Recorder(device), agree
         self.reset()
+        # torch objects to the warm-up, although fused Adam is the same either way.
+        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
+
+    @classmethod
+    def on(cls, device: torch.device, agree: Agree) -> "Capture | None":
+        return cls(device, agree) if device.type in GRAPH_DEVICES else None
 
     def reset(self) -> None:
         """Drop the graph, and warm up again."""

@@ -20,11 +20,13 @@ from transnets.ranking.network import Design, Events, Network, gap_steps, rating
 from transnets.ranking.ranker import Ranker
 from transnets.ranking.timeline import Timeline
 from transnets.ranking.words import Words
+from transnets.training.captured import Capture
 from transnets.training.checkpoints import Checkpoints, State, StateDicts
 from transnets.training.loop import Report, train
 from transnets.training.order import Stream, read_in_process
 from transnets.training.process_group import ProcessGroup
 from transnets.training.schedule import NDCG
+from transnets.training.update import agreement
 
 VALIDATION_ROWS = 4096
 FEWEST_LANES, FEWEST_STEPS = 8, 32  # a small corpus has smaller batches, to have about so many in an epoch
@@ -180,7 +182,8 @@ class SampledSoftmax(torch.autograd.Function):
 class RankingLearner:
     """The learning rates fall to nearly zero at `settings.max_steps`, or else at the design's last step.
 
-    Products are in bfloat16 where the hardware has it, unless the precision is exact.
+    Products are in bfloat16 where the hardware has it, unless the precision is exact. On a GPU the step
+    is replayed from a CUDA graph.
     """
 
     metric = NDCG
@@ -224,7 +227,10 @@ class RankingLearner:
         self._masks = [((noise >= rate) / (1 - rate)).to(device) for rate in rates]
 
         rate = torch.tensor(design.learning_rate, device=device)
-        self._adam = torch.optim.AdamW(self.model.parameters(), rate, betas=(0.9, 0.98), fused=True)
+        self.capture = Capture.on(device, agreement(self.group, device))
+        self._adam = torch.optim.AdamW(
+            self.model.parameters(), rate, betas=(0.9, 0.98), fused=True, capturable=bool(self.capture)
+        )
         self._squares = torch.zeros(len(self.model.ids), device=device)
         self._place = torch.zeros(len(self.model.ids), dtype=torch.int64, device=device)
 
@@ -239,11 +245,23 @@ class RankingLearner:
 
     def update(self, batch: Batch, step: int) -> dict[str, Tensor]:
         """Returns this worker's part of the summed loss."""
+        return self.capture(self, batch, step) if self.capture else self.run(batch)
+
+    def draw(self, step: int) -> None:
+        """A batch brings all that depends on its step."""
+
+    def connect(self) -> None:
+        """The exchange of gradients holds no state."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for part in self.state_dicts().values() for name, tensor in part.items()}
+
+    def run(self, batch: Batch) -> dict[str, Tensor]:
         model, design = self.model, self.model.design
         own = slice(self._share.start * (design.window + 1), self._share.stop * (design.window + 1))
         shared = slice(-design.negatives, None)
         ids = model.ids.index_select(0, torch.cat([batch.items[own], batch.items[shared]])).requires_grad_()
-        with torch.autocast(self.device.type, torch.bfloat16, self._bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, self._bfloat16, cache_enabled=False):
             loss = self._loss(batch, model.items(ids * batch.with_id[:, None], batch.topics))
         parameters = list(model.parameters())
         to_ids, *gradients = torch.autograd.grad(loss, [ids, *parameters], materialize_grads=True)
@@ -310,6 +328,7 @@ class RankingLearner:
         return {"weights": self.model.state_dict(), "optimiser": moments | {"ids/squares": self._squares}}
 
     def load_state_dicts(self, tensors: StateDicts) -> None:
+        self.close()  # Adam's state moves to other memory
         self.model.load_state_dict(tensors["weights"])
         self._squares.copy_(tensors["optimiser"]["ids/squares"])
         state = {
@@ -321,7 +340,8 @@ class RankingLearner:
         self._adam.load_state_dict(self._adam.state_dict() | {"state": state})
 
     def close(self) -> None:
-        """There is nothing to let go of."""
+        if self.capture:
+            self.capture.reset()
 
 
 def train_network(

@@ -17,7 +17,7 @@ from transnets.kernels.checks import Agree
 from transnets.kernels.pool import Pool
 from transnets.models.layers import IdEmbedding
 from transnets.models.model import Batch, Model
-from transnets.training.captured import GRAPH_DEVICES, Capture
+from transnets.training.captured import Capture
 from transnets.training.dropout import StepDropout
 from transnets.training.process_group import ProcessGroup
 from transnets.training.rows import RowAdam
@@ -54,12 +54,10 @@ class Update:
                 module.pool.check(module.filters.shape, agree)
         self._frozen: list[nn.Module] = []
         graph = graph and not model.frozen(0)  # a graph could not change what it updates
-        self.capture = Capture(device, agree) if graph and device.type in GRAPH_DEVICES else None
+        self.capture = Capture.on(device, agree) if graph else None
 
         rate = settings.train.learning_rate * settings.train.batch_scale**0.5
         self._adam = torch.optim.Adam(model.parameters(), rate, fused=True, capturable=bool(self.capture))
-        if self.capture:  # torch objects to the warm-up, although fused Adam is the same either way
-            warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
         self._row_adams = {
             name: RowAdam(module, rate)
             for name, module in model.named_modules()
