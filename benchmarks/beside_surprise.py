@@ -44,8 +44,9 @@ def main() -> None:
     results["BaselineOnly"] = predict(BaselineOnly(options, verbose=False).fit(known), test)
     results["SVD"] = predict(SVD(50, random_state=0).fit(known), test)
     tried = (
-        SVD(50, epochs, reg_all=0.05, init_std_dev=0.01, random_state=0).fit(known)
-        for epochs in range(10, 80, 10)
+        SVD(50, epochs, reg_all=penalty, init_std_dev=0.01, random_state=0).fit(known)
+        for penalty in (0.005, 0.02, 0.05)
+        for epochs in (20, 50, 120)
     )
     results["SVD, tuned"] = predict(
         min(tried, key=lambda model: error(predict(model, validation), validation)), test
