@@ -25,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
     corpus = Corpus(parser.parse_args().corpus)
-    reviews = corpus.reviews
+    reviews = corpus.complete_reviews
     frame = pd.DataFrame({"user": reviews.user, "item": reviews.item, "rating": reviews.rating.astype(float)})
     train, validation, test = (frame.iloc[reviews.rows(split)] for split in Split)
     known = Dataset.load_from_df(train, Reader(rating_scale=corpus.scale)).build_full_trainset()
