@@ -152,7 +152,7 @@ def test_settings_take_pythons_own_values():
 
 SCRIPT = """
 import os, pandas, ray, transnets
-ray.init(num_cpus=2, include_dashboard=False)
+ray.init(address="local", num_cpus=2, include_dashboard=False)
 context = ray.data.DataContext.get_current()
 before = repr(context)
 dataset = ray.data.read_json(os.path.abspath("reviews.jsonl"))
