@@ -20,7 +20,7 @@ Windows = list[tuple[int, int]]
 
 
 class _Reads(ray.data.Datasource):
-    def __init__(self, order: Examples, tasks: list[Windows], lanes: slice) -> None:
+    def __init__(self, order: ray.ObjectRef, tasks: list[Windows], lanes: slice) -> None:
         super().__init__()
         self._order, self._tasks, self._lanes = order, tasks, lanes
 
@@ -34,8 +34,9 @@ class _Reads(ray.data.Datasource):
         ]
 
 
-def _read(order: Examples, windows: Windows, lanes: slice) -> Iterator[pa.Table]:
-    return (order.read(*window, lanes) for window in windows)
+def _read(order: ray.ObjectRef, windows: Windows, lanes: slice) -> Iterator[pa.Table]:
+    examples: Examples = ray.get(order)
+    return (examples.read(*window, lanes) for window in windows)
 
 
 def stream(
@@ -47,11 +48,12 @@ def stream(
     process. That took two thirds of the speed.
     """
     windows = order.windows(start, stop)
+    shared = ray.put(order)  # it may grow with the users, and Ray Data wants a task under a megabyte
     in_task = max(1, WINDOW_ROWS // (order.epoch_steps * order.batch_size))  # short epochs go together
     tasks = iter(lambda: list(islice(windows, in_task)), [])
     with ThreadPoolExecutor(1) as background:
         reading = (
-            background.submit(_fetch, _Reads(order, part, lanes), len(part))
+            background.submit(_fetch, _Reads(shared, part, lanes), len(part))
             for part in iter(lambda: list(islice(tasks, readers)), [])
         )
         ahead = next(reading, None)
