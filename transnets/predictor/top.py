@@ -21,6 +21,13 @@ class ByRating:
             items = np.flatnonzero(predictor.known.worded.sizes("item") + counts).astype(np.int32)
         self.items, self._margins = items, predictor.deviation / np.sqrt(counts[items] + 1)
 
+    def had_by(self, user: int) -> np.ndarray:
+        """The places of the candidates for which the user has a known row."""
+        known, (order, items) = self._predictor.known, self._sorted
+        had = known.reviews.item[known.index.members("user", user)]
+        places = items.searchsorted(had)
+        return order[places[items[places] == had]]
+
     def scores(self, user: int) -> np.ndarray:
         network, outputs = self._predictor.weights["network"].weight and self._predictor.network, None
         if network and len(self.items):
@@ -45,6 +52,12 @@ class ByRating:
             places = places[np.isin(places, excluded, invert=True, kind="sort")][:k]
             scores = self._predictor.combine(user, self.items[places], None) - self._margins[places]
         return places, scores
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The order that sorts the candidates; and them in that order, and then a number past any item's."""
+        order = self.items.argsort()
+        return order, np.append(self.items[order], np.int32(2**31 - 1))
 
     @cached_property
     def _order(self) -> np.ndarray:

@@ -21,6 +21,8 @@ class Ids:
 
     def numbers(self, names: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """int32, with -1 for an unknown id."""
+        if not len(names):  # as most requests' exclusions are
+            return np.zeros(0, np.int32)
         return _find(hash_strings(names), *string_bytes(names), self._slots, *self._bytes)
 
     def including(self, names: pa.ChunkedArray) -> "Ids":

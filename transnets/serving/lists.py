@@ -76,8 +76,8 @@ class Lists:
             )
         users = self._predictor.known.within("user", self._users.numbers(user_ids)).tolist()
         lists = []
-        for user, had in zip(users, self.had(user_ids, history, True), strict=True):
-            places = barred if repeats else np.append(barred, pool.numbers(had))
+        for user, had in zip(users, self.had(user_ids, history, False), strict=True):
+            places = barred if repeats else np.concatenate([barred, pool.numbers(had), ranking.had_by(user)])
             lists.append(ranking.top(user, limits.k, places[places >= 0], shift))
         places, scores = map(np.concatenate, zip((np.zeros(0, int), np.zeros(0)), *lists, strict=True))
         return Found(
