@@ -197,10 +197,10 @@ def find_layout(name: str, header: Sequence[str], settings: SourceSettings, need
             )
     own_ratings = "rating" in found and plain(found["rating"][0]) == plain(known.columns["rating"])
     named = {role: columns[0] for role, columns in found.items()}
-    own_ids = [matches(column) for column in filter(None, (known.columns["user"], known.columns["item"]))]
-    if (own_ids and not any(own_ids)) or (known.mark and not matches(known.mark)):
-        known = PLAIN
-    if not (own_ratings and all(own_ids)):  # a column called `stars` or `overall` fixes no scale
+    telling = {known.columns["user"], known.columns["item"]} - {*PLAIN.columns.values(), None, ""}
+    if (telling and not any(map(matches, telling))) or (known.mark and not matches(known.mark)):
+        known = PLAIN  # a column called `stars` or `overall` does not make a file Yelp's or Amazon's
+    if not own_ratings:
         known = replace(known, scale=None, zero_unrated=False)
     return _partitioned(replace(known, columns=named, notes=_notes(absent, others)), partitions)
 
