@@ -102,12 +102,11 @@ class BatchQuery:
 
         if options.get("history") and len(asked) > 1:
             raise UserError("--history goes with one --user, or with none")
+        questions = _slices([_typed(**{column: asked})], options["k"])
         if call == "recommend" and not options["by"] and (note := unserved(self._settings.ranker.name)):
             say(f"warning: {note}")
             options = options | {"by": "rating"}
-        return self._answer(
-            _slices([_typed(**{column: asked})], options["k"]), answer, "lists", "recommendations"
-        )
+        return self._answer(questions, answer, "lists", "recommendations")
 
     def explain(self, pairs: Tables, k: int) -> str | None:
         def answer(model: "Recommender", part: pa.Table) -> pa.Table:
