@@ -52,17 +52,17 @@ def fit_ranker(timeline: Timeline, words: Words, network: Network, seed: int = 0
     def forget(asked: Histories, _: np.random.Generator) -> Histories:
         return asked.keeping(np.zeros(asked.item.shape, bool))
 
-    def listed(make: Maker | None, rows: np.ndarray, change: Change = lambda asked, _: asked) -> list[Lists]:
+    def listed(make: Maker, rows: np.ndarray, change: Change = lambda asked, _: asked) -> list[Lists]:
         def lists(part: tuple[np.ndarray, np.random.Generator]) -> Lists:
-            assert make
             return make(part[0], change(timeline.before(part[0]), part[1]), part[1])
 
-        parts = in_parts(rows, ranker.batch_size) if make else []
+        parts = in_parts(rows, ranker.batch_size)
         return [*in_threads(lists, [*zip(parts, random.spawn(len(parts)), strict=True)])]
 
     later, sieved = rows[~first], partial(_sieved, ranker, ranker.blend)
     lists = listed(sieved, later) + listed(sieved, later[::VISIT_EVERY], visit)
-    lists += listed(_cold(ranker, later[::COLD_EVERY], random), later[::COLD_EVERY])
+    if cold := _cold(ranker, later[::COLD_EVERY], random):
+        lists += listed(cold, later[::COLD_EVERY])
     blend = _fitted(ranker.blend, lists, random)
 
     # Users' first rows show best what a newcomer wants. If they are few, any rows stand in for them.

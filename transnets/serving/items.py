@@ -70,12 +70,19 @@ class Items:
             raise UserError(f"where must be a mapping, as in {{'brand': 'Acme'}}, not {where!r}")
         return self._mask(json.dumps(where, sort_keys=True, default=_plain)) if where else None
 
+    @cached_property
+    def _entered(self) -> np.ndarray:
+        """A mask of the items that have an entry. The others have a blank row, or none."""
+        assert self.catalogue is not None
+        mask = np.zeros(len(self.ids), bool)
+        for column in self.catalogue.drop_columns("item_id").columns:
+            mask[: len(column)] |= pc.not_equal(column, "").to_numpy()
+        return mask
+
     def _filter(self, where: str) -> np.ndarray:
         if self.catalogue is None:
             raise UserError("where needs a catalogue: train with --data.catalogue, or give --catalogue")
-        mask = np.zeros(len(self.ids), bool)
-        for column in self.catalogue.drop_columns("item_id").columns:  # an item with no entry has a blank row
-            mask[: len(column)] |= pc.not_equal(column, "").to_numpy()
+        mask = self._entered.copy()
         for name, wanted in json.loads(where).items():
             if name not in self.catalogue.column_names:
                 known = ", ".join(self.catalogue.column_names)

@@ -54,13 +54,11 @@ def trained(run: RunFolder) -> bool:
 
 def words_of(run: RunFolder, corpus: Corpus) -> Words:
     """Fitted once, for all workers. An update keeps them, since their topics come from a run that may go."""
-    url, parent = (
-        f"{run.url}/{'ranker' if storage.within(corpus.url, run.url) else 'terms'}/words",
-        _parent(run, corpus),
-    )
+    url = f"{run.url}/{'ranker' if storage.within(corpus.url, run.url) else 'terms'}/words"
+    run.parent(corpus)  # refuses at once if the run that is updated has gone
     with suppress(Damaged):
         return Words.load(Reader.of(url, "words.json", "the words", FORMAT), "arrays")
-    reviews = reviews_for(corpus, run.settings())
+    reviews, parent = reviews_for(corpus, run.settings()), _parent(run, corpus)
     words = Words.fit(reviews, corpus.catalogue, len(corpus.vocabulary), parent.lexicon if parent else None)
     words.save(writer := Writer(url), "arrays")
     writer.seal("words.json", {"format": FORMAT})
