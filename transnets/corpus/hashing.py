@@ -18,7 +18,7 @@ def hash_strings(
     With `skip_spaces`, ASCII white space and control characters make no difference.
     """
     hashes = np.full(len(strings), seed, np.uint64)
-    _hash_into(hashes, *string_bytes(strings), ord(" ") + 1 if skip_spaces else 0)
+    hash_into(hashes, *string_bytes(strings), ord(" ") + 1 if skip_spaces else 0)
     return hashes
 
 
@@ -44,7 +44,7 @@ def string_bytes(strings: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.nd
 
 
 @numba.njit(cache=True, nogil=True)
-def _hash_into(hashes: np.ndarray, content: np.ndarray, starts: np.ndarray, lowest: int) -> None:
+def hash_into(hashes: np.ndarray, content: np.ndarray, starts: np.ndarray, lowest: int) -> None:
     for row in range(len(hashes)):
         state = _mix(hashes[row] ^ _FNV_BASIS)
         for byte in content[starts[row] : starts[row + 1]]:

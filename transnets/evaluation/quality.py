@@ -77,9 +77,9 @@ def ranking_quality(predictor: Predictor, count: int, split: Split = Split.TEST)
     for index, (user, item) in enumerate(zip(reviews.user[rows].tolist(), reviews.item[rows], strict=True)):
         place, luck = model.items.searchsorted(item), random.random()
         if place < len(model.items) and model.items[place] == item:
-            fresh = np.isin(model.items, reviews.item[known.index.members("user", user)], invert=True)
-            for method, every in enumerate((model.scores(user), biased.scores(user), popularity)):
-                scores = np.where(fresh, every, -np.inf)
+            had = model.had_by(user)
+            for method, scores in enumerate((model.scores(user), biased.scores(user), popularity * 1.0)):
+                scores[had] = -np.inf
                 ahead, level = (
                     np.count_nonzero(scores > scores[place]),
                     np.count_nonzero(scores == scores[place]),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
+from numba import njit
 from torch import Tensor
 
 from transnets.config import Settings
@@ -88,9 +89,7 @@ class Known:
 
     def within(self, side: Side, owners: np.ndarray) -> np.ndarray:
         """With -1 for those past its last, such as items known only by the catalogue."""
-        return np.where(
-            owners < (self.reviews.users if side == "user" else self.reviews.items), owners, np.int32(-1)
-        )
+        return _within(owners, self.reviews.users if side == "user" else self.reviews.items)
 
     def cold(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return (self.index.counts("user", users) == 0) | (self.index.counts("item", items) == 0)
@@ -193,3 +192,8 @@ class _Amended(Histories):
         for whole, part in zip(documents, amended, strict=True):
             whole.numpy()[changed.numpy()] = part.numpy()
         return documents
+
+
+@njit(cache=True, nogil=True)
+def _within(owners: np.ndarray, count: int) -> np.ndarray:
+    return np.where(owners < count, owners, -1).astype(np.int32)

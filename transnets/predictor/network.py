@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,20 +43,14 @@ class Network:
         context: np.ndarray | None = None,
     ) -> Tensor:
         """On the model's device. The documents leave out the review `own`."""
-        output = torch.empty(len(users), device=self._device)
         if not len(users):
-            return output
-        user_codes, item_codes = self.codes("user", users, own), self.codes("item", items, own)
-        user_ids, item_ids = (torch.tensor(ids, device=self._device) for ids in (users, items))
-        given = (torch.zeros(len(users), CONTEXT) if context is None else torch.from_numpy(context)).to(
-            self._device
-        )
-        for start in range(0, len(users), RATED_PAIRS):
-            part = slice(start, start + RATED_PAIRS)
-            output[part] = self.model.rate_in_context(
-                user_codes[part], item_codes[part], user_ids[part], item_ids[part], given[part]
-            )
-        return output
+            return torch.empty(0, device=self._device)
+        context = np.zeros((len(users), CONTEXT), np.float32) if context is None else context
+        columns = [self.codes("user", users, own), self.codes("item", items, own)]
+        columns += [torch.from_numpy(each).to(self._device) for each in (users, items, context)]
+        if len(users) <= RATED_PAIRS:
+            return self.model.rate_in_context(*columns)
+        return torch.cat([*map(self.model.rate_in_context, *(each.split(RATED_PAIRS) for each in columns))])
 
     def codes(self, side: Side, owners: np.ndarray, own: np.ndarray | None = None) -> Tensor:
         """The encoding of each owner's document, without the review `own`."""
@@ -65,10 +59,8 @@ class Network:
             return self._encode_distinct(side, owners, own)
         stored, outdated = self.encoded[side]
         anew = own >= 0 if outdated is None else (own >= 0) | outdated[owners]
-        codes = torch.from_numpy(
-            stored().take(np.where(anew, -1, owners).clip(max=len(stored()) - 1), axis=0)
-        )
-        if len(places := np.flatnonzero(anew)):
+        codes = torch.from_numpy(stored().take(np.minimum(owners, len(stored()) - 1), axis=0))
+        if len(places := anew.nonzero()[0]):
             codes[places] = self._encode_distinct(side, owners[places], own[places]).to(codes.dtype)
         return codes
 
@@ -77,7 +69,7 @@ class Network:
         owners = np.append(np.arange(count), -1).astype(np.int32)
         return self._encode(side, owners, np.full(len(owners), -1)).numpy()
 
-    @property
+    @cached_property
     def _device(self) -> torch.device:
         return (
             next(iter(self.model.state_dict().values())).device

@@ -159,20 +159,21 @@ class Predictor:
         self, users: np.ndarray | int, items: np.ndarray, own: np.ndarray | None = None
     ) -> np.ndarray:
         """float32 [pairs, CONTEXT]: what the closed-form terms tell the network, without the row `own`."""
+        context = np.zeros((len(items), CONTEXT), np.float32)
         if not (self.settings.model.context and self.settings.model.biases):
-            return np.zeros((len(items), CONTEXT), np.float32)
-        biases = [part.predict(users, items, own) for part in self.bias_parts]
-        counts = [
-            self.known.index.counts(side, np.broadcast_to(owners, len(items)))
-            - (0 if own is None else own >= 0)
-            for side, owners in zip(SIDES, (users, items), strict=True)
-        ]
-        tastes = {} if self.causal else self.tastes
-        return self._context(
-            biases,
-            counts,
-            {name: each.effects(TERMS[name]).predict(users, items, own) for name, each in tastes.items()},
-        )
+            return context
+        context[:, :4:2], context[:, 1:4:2] = self._standings[0][users], self._standings[1][items]
+        if own is not None and (reviewed := own >= 0).any():
+            for side, owners in enumerate(self.known.pairs(rows := own[reviewed])):
+                others = self.known.index.counts(SIDES[side], owners) - 1
+                context[reviewed, side:4:2] = self._standing(
+                    side, self.bias_parts[side].left_out[rows], others
+                )
+        for column, name in enumerate(TERMS, 4):
+            if name in self.tastes and not self.causal:
+                term = self.tastes[name].effects(TERMS[name]).predict(users, items, own)
+                context[:, column] = 3 * term / (self.deviation or 1)
+        return context
 
     def examples(self) -> tuple[Effects | None, np.ndarray | None]:
         """For training examples: the part of each rating that the network need not predict, and the context.
@@ -185,23 +186,27 @@ class Predictor:
         base, reviews = self.biases.effects(), self.known.reviews
         if self.causal:
             mean, *found = self.biases.so_far()
-            return base._replace(left_out=mean + found[0] + found[1]), self._context(found[:2], found[2:], {})
+            context = np.zeros((len(mean), CONTEXT), np.float32)
+            for side in range(2):
+                context[:, side:4:2] = self._standing(side, *found[side::2])
+            return base._replace(left_out=mean + found[0] + found[1]), context
         for name in self.tastes:
             base = base.plus(self.terms[name], 1, 0)
         own = np.where(reviews.split == Split.TRAIN, np.arange(len(reviews.user)), -1)
         return base, self.context(reviews.user, reviews.item, own)
 
-    def _context(
-        self, biases: list[np.ndarray], counts: list[np.ndarray], tastes: dict[str, np.ndarray]
-    ) -> np.ndarray:
-        """Each column is scaled to vary by about 1."""
-        context = np.zeros((len(counts[0]), CONTEXT), np.float32)
-        for side in range(2):
-            context[:, side] = biases[side] / self.deviation if self.deviation else 0
-            context[:, 2 + side] = (np.log1p(counts[side]) - self._usual_counts[side]) / 2
-        for column, name in enumerate(TERMS, 4):
-            context[:, column] = 3 * tastes.get(name, 0) / (self.deviation or 1)
-        return context
+    def _standing(self, side: int, biases: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """One side's two columns of the context. Each is scaled to vary by about 1."""
+        scaled = biases / (self.deviation or np.inf), (np.log1p(counts) - self._usual_counts[side]) / 2
+        return np.stack(scaled, axis=1, dtype=np.float32)
+
+    @cached_property
+    def _standings(self) -> list[np.ndarray]:
+        """Every user's, and every item's."""
+        return [
+            self._standing(side, getattr(self.bias_parts[side], name), self.known.index.sizes(name))
+            for side, name in enumerate(SIDES)
+        ]
 
     def combine(
         self, users: np.ndarray | int, items: np.ndarray, outputs: np.ndarray | None, own: Any = None

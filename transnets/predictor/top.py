@@ -1,12 +1,20 @@
 """The items that a user would rate highest."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from torch import Tensor
 
 from transnets.predictor.newest import Shift
 from transnets.predictor.predictor import Predictor
+
+
+class Rated(NamedTuple):
+    places: np.ndarray  # among the candidates, best first
+    scores: np.ndarray
+    ratings: np.ndarray  # unclipped
 
 
 class ByRating:
@@ -16,7 +24,7 @@ class ByRating:
 
     def __init__(self, predictor: Predictor, items: np.ndarray | None = None) -> None:
         """The candidates are `items`, or else all that have a review."""
-        self._predictor, counts = predictor, predictor.rating_counts
+        self._predictor, self._personal, counts = predictor, predictor.personal, predictor.rating_counts
         if items is None:
             items = np.flatnonzero(predictor.known.worded.sizes("item") + counts).astype(np.int32)
         self.items, self._margins = items, predictor.deviation / np.sqrt(counts[items] + 1)
@@ -37,21 +45,17 @@ class ByRating:
             )
         return self._predictor.combine(user, self.items, outputs) - self._margins
 
-    def top(
-        self, user: int, k: int, excluded: np.ndarray, shift: Shift | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Places among the candidates, as `excluded` are, and scores. Of equals, the earlier comes first."""
-        if self._predictor.personal or shift:
+    def top(self, user: int, k: int, excluded: np.ndarray, shift: Shift | None = None) -> Rated:
+        """`excluded` are places among the candidates, or -1. Of equals, the earlier comes first."""
+        if self._personal or shift:
             scores = self.scores(user) + shift.of(self.items) if shift else self.scores(user)
-            scores[excluded] = -np.inf
+            scores[excluded[excluded >= 0]] = -np.inf
             places = smallest(-scores, k)
             places = places[scores[places] > -np.inf]
-            scores = scores[places]
-        else:
-            places = self._order[: k + len(excluded)]
-            places = places[np.isin(places, excluded, invert=True, kind="sort")][:k]
-            scores = self._predictor.combine(user, self.items[places], None) - self._margins[places]
-        return places, scores
+            return Rated(places, scores[places], scores[places] + self._margins[places])
+        places = _first(*self._order, excluded, min(k, len(self.items)))
+        ratings = self._predictor.combine(user, self.items[places], None)
+        return Rated(places, ratings - self._margins[places], ratings)
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
@@ -60,8 +64,10 @@ class ByRating:
         return order, np.append(self.items[order], np.int32(2**31 - 1))
 
     @cached_property
-    def _order(self) -> np.ndarray:
-        return np.argsort(-self.scores(-1), kind="stable")
+    def _order(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where all users have one: the places, best first, and each place's turn."""
+        order = np.argsort(-self.scores(-1), kind="stable")
+        return order, order.argsort()
 
     @cached_property
     def _codes(self) -> Tensor:
@@ -75,3 +81,12 @@ def smallest(values: np.ndarray, count: int) -> np.ndarray:
         return values.argsort(kind="stable")
     places = np.flatnonzero(values <= np.partition(values, count)[count])
     return places[values[places].argsort(kind="stable")[:count]]
+
+
+@njit(cache=True, nogil=True)
+def _first(order: np.ndarray, turns: np.ndarray, excluded: np.ndarray, count: int) -> np.ndarray:
+    free = np.ones(min(len(order), count + len(excluded)), np.bool_)
+    for place in excluded:
+        if place >= 0 and turns[place] < len(free):
+            free[turns[place]] = False
+    return order[: len(free)][free][:count]

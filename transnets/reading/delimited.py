@@ -53,7 +53,8 @@ def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) ->
     reader = _cell_reader(body, header.separator, header.quoted)
     places = [header.columns.index(column) for column in header.layout.stored.values()]
     pick: Any = itemgetter(*places) if len(places) > 1 else lambda row: [row[at] for at in places]
-    width, may_hold_bytes = len(header.columns), lines.settings.skip_bad_lines
+    # A row of this width needs no closer look, unless undecoded bytes may have been let through.
+    plain_width, first_name = -1 if lines.settings.skip_bad_lines else len(header.columns), header.columns[0]
     above = lines.first - 1 + header.lines  # the reader counts its lines from here
     done, block_end = 0, lines.last - above
     cells: list[str] = []
@@ -62,20 +63,16 @@ def read_delimited(lines: Lines, blocks: Iterator[str], needs: Sequence[str]) ->
     while True:
         try:
             for row in reader:
-                if reader.line_num - done > 1 and row_like and _swallows(row, header, row_like):
-                    lines.reject(
-                        above + done + 1, SWALLOWS.format(above + reader.line_num), reader.line_num - done
-                    )
-                elif row == again:
-                    pass
-                elif len(row) == width and row[0] > " " and not may_hold_bytes:
+                start, done = done, reader.line_num
+                if done - start == 1 and len(row) == plain_width and " " < row[0] != first_name:
                     cells += pick(row)
-                elif _filled(row):
+                elif done - start > 1 and row_like and _swallows(row, header, row_like):
+                    lines.reject(above + start + 1, SWALLOWS.format(above + done), done - start)
+                elif row != again and _filled(row):
                     if fault := _fault(row, header):
-                        lines.reject(above + done + 1, fault, reader.line_num - done)
+                        lines.reject(above + start + 1, fault, done - start)
                     else:
                         cells += pick(row)
-                done = reader.line_num
                 if done > block_end:
                     yield _records(header, cells, lines)
                     cells, block_end = [], lines.last - above

@@ -36,7 +36,7 @@ def export(model: Recommender, folder: str, overwrite: bool = False) -> tuple[in
 
     known = np.flatnonzero(ranker.known)
     items = _with_vectors(
-        pa.table(model.items.columns(model.items.ids.names.take(known))), ranker.item_vectors()[known]
+        pa.table(model.items.columns(model.items.ids.names.take(known), known)), ranker.item_vectors()[known]
     )
     count, _ = write_tables(users(), f"{folder}/users.parquet")
     return write_tables([items], f"{folder}/items.parquet")[0], count

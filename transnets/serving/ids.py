@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
-from transnets.corpus.hashing import hash_strings, string_bytes
+from transnets.corpus.hashing import hash_into, hash_strings, string_bytes
 
 
 class Ids:
@@ -23,7 +23,7 @@ class Ids:
         """int32, with -1 for an unknown id."""
         if not len(names):  # as most requests' exclusions are
             return np.zeros(0, np.int32)
-        return _find(hash_strings(names), *string_bytes(names), self._slots, *self._bytes)
+        return _find(*string_bytes(names), self._slots, *self._bytes)
 
     def including(self, names: pa.ChunkedArray) -> "Ids":
         """The unknown among `names` get the next numbers."""
@@ -38,10 +38,14 @@ class Listed:
         self._keys = Ids(pc.unique(keys))
         order = (numbers := self._keys.numbers(keys)).argsort(kind="stable")
         self._values = values.take(order).combine_chunks().cast(pa.large_string())
-        self._starts = np.append(numbers[order].searchsorted(np.arange(len(self._keys) + 1)), 0)
+        self._starts, self._none = (
+            numbers[order].searchsorted(np.arange(len(self._keys) + 1)),
+            self._values[:0],
+        )
 
     def lists(self, keys: pa.Array) -> list[pa.Array]:
-        return [self._values[self._starts[key] : self._starts[key + 1]] for key in self._keys.numbers(keys)]
+        values, starts, numbers = self._values, self._starts, self._keys.numbers(keys).tolist()
+        return [values[starts[key] : starts[key + 1]] if key >= 0 else self._none for key in numbers]
 
 
 @njit(cache=True, nogil=True)
@@ -57,14 +61,15 @@ def _fill(hashes: np.ndarray, size: int) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _find(
-    hashes: np.ndarray,
     content: np.ndarray,
     starts: np.ndarray,
     slots: np.ndarray,
     known_content: np.ndarray,
     known_starts: np.ndarray,
 ) -> np.ndarray:
-    numbers, mask = np.empty(len(hashes), np.int32), len(slots) - 1
+    hashes, mask = np.zeros(len(starts) - 1, np.uint64), len(slots) - 1
+    hash_into(hashes, content, starts, 0)
+    numbers = np.empty(len(hashes), np.int32)
     for index in range(len(hashes)):
         slot, start, length = np.int64(hashes[index]) & mask, starts[index], starts[index + 1] - starts[index]
         while slots[slot] >= 0:

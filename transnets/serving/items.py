@@ -55,11 +55,10 @@ class Items:
             {name: cells if name in known else pc.if_else(old, "", cells) for name, cells in columns}
         )
 
-    def columns(self, names: pa.Array, prefix: str = "") -> dict[str, Any]:
+    def columns(self, names: pa.Array, numbers: np.ndarray, prefix: str = "") -> dict[str, Any]:
         """`item_id`, and `title` if the catalogue has that."""
         columns = {f"{prefix}item_id": names}
         if self.catalogue is not None and "title" in self.catalogue.column_names:
-            numbers = self.ids.numbers(names)
             rows = pa.array(numbers, mask=(numbers < 0) | (numbers >= len(self.catalogue)))
             columns[f"{prefix}title"] = self.catalogue["title"].take(rows).fill_null("")
         return columns

@@ -12,13 +12,14 @@ from transnets.corpus.reviews import NO_TIME, Reviews, Split, interleaving
 from transnets.corpus.tokens import encode
 from transnets.predictor.newest import Shift
 from transnets.predictor.predictor import Predictor
-from transnets.predictor.top import ByRating
+from transnets.predictor.top import ByRating, Rated
 from transnets.ranking.lists import Top
 from transnets.ranking.timeline import LENGTH, Histories
 from transnets.serving.ids import Ids, Listed
 from transnets.serving.items import Items, Where
 
 NOTHING = pa.array([], pa.large_string())
+NONE_RATED = Rated(np.zeros(0, int), np.zeros(0), np.zeros(0))
 HELD = 2**16  # answers, padding included, that are worked out at once
 
 
@@ -36,7 +37,9 @@ class Found(NamedTuple):
 
     query: np.ndarray
     item_ids: pa.Array
+    items: np.ndarray  # their numbers, or -1
     scores: np.ndarray  # NaN for a candidate that the ranker knows nothing of
+    ratings: np.ndarray | None = None  # unclipped, if the search has predicted them on its way
 
 
 class Lists:
@@ -63,28 +66,22 @@ class Lists:
         self, user_ids: pa.Array, history: pa.Table | None, limits: Limits, repeats: bool, shift: Shift | None
     ) -> Found:
         """What each user would rate highest."""
-        ranking, pool = self._everything
+        (ranking, pool), within = self._everything, self._predictor.known.within
+        numbers = ranking.items
         if limits.candidates is not None:
-            pool = Ids(limits.candidates)
-            ranking = ByRating(
-                self._predictor, self._predictor.known.within("item", self._items.ids.numbers(pool.names))
-            )
-        barred = pool.numbers(limits.exclude)
+            pool, numbers = Ids(limits.candidates), self._items.ids.numbers(limits.candidates)
+            ranking = ByRating(self._predictor, within("item", numbers))
+        barred = pool.numbers(limits.exclude).astype(np.int64)
         if (mask := self._items.passing(limits.where)) is not None:
-            barred = np.append(
-                barred, np.flatnonzero(~np.append(mask, False)[self._items.ids.numbers(pool.names)])
-            )
-        users = self._predictor.known.within("user", self._users.numbers(user_ids)).tolist()
-        lists = []
+            barred = np.append(barred, np.flatnonzero(~np.append(mask, False)[numbers]))
+        users, lists = within("user", self._users.numbers(user_ids)).tolist(), []
         for user, had in zip(users, self.had(user_ids, history, False), strict=True):
             places = barred if repeats else np.concatenate([barred, pool.numbers(had), ranking.had_by(user)])
-            lists.append(ranking.top(user, limits.k, places[places >= 0], shift))
-        places, scores = map(np.concatenate, zip((np.zeros(0, int), np.zeros(0)), *lists, strict=True))
-        return Found(
-            np.repeat(np.arange(len(lists)), [len(each[0]) for each in lists]),
-            pool.names.take(places),
-            scores,
-        )
+            lists.append(ranking.top(user, limits.k, places, shift))
+        places, scores, ratings = map(np.concatenate, zip(NONE_RATED, *lists, strict=True))
+        query = np.arange(len(lists)).repeat([len(each.places) for each in lists])
+        # The prediction for a repeat leaves its own review out, which a score does not.
+        return Found(query, pool.names.take(places), numbers[places], scores, None if repeats else ratings)
 
     def similar(self, item_ids: pa.Array, limits: Limits) -> Found:
         """An item that the ranker knows nothing of gets no rows."""
@@ -124,7 +121,7 @@ class Lists:
             )
             own = pa.concat_tables([own, given.select(own.column_names)]).take(interleaving(~held))
         columns = {"item_id": item_ids.take(asked[query]), "rank": ranks(query)}
-        columns |= self._items.columns(cause_ids, "because_") | {"weight": weights[places]}
+        columns |= self._items.columns(cause_ids, causes[places], "because_") | {"weight": weights[places]}
         return pa.table(columns | {"rating": own["rating"], "text": own["text"]})
 
     def histories(self, user_ids: pa.Array, history: pa.Table | None) -> Histories:
@@ -156,31 +153,24 @@ class Lists:
         candidates = None if limits.candidates is None else ids.numbers(limits.candidates)
         allowed = None if mask is None else np.append(mask, np.zeros(len(known), bool))[: len(known)]
         k = min(limits.k, len(known))
-        parts, size = [Found(np.zeros(0, int), NOTHING, np.zeros(0, np.float32))], max(1, HELD // k)
-        for start in range(0, len(had), size):
+        parts = [(np.zeros(0, int), NOTHING, np.zeros(0, np.int32), np.zeros(0, np.float32))]
+        for start in range(0, len(had), size := max(1, HELD // k)):
             part = slice(start, start + size)
             exclude = [np.append(barred, ids.numbers(own)) if len(own) else barred for own in had[part]]
             items, scores = top(part, k, candidates=candidates, exclude=exclude, allowed=allowed)
-            query, place = np.nonzero(items >= 0)
-            parts.append(Found(start + query, ids.names.take(items[query, place]), scores[query, place]))
-        if (
-            with_unknown
-            and candidates is not None
-            and mask is None
-            and not (told := self.knows(candidates)).all()
-        ):
-            room = limits.k - np.bincount(np.concatenate([part.query for part in parts]), minlength=len(had))
+            query, _ = places = np.nonzero(items >= 0)
+            parts.append((start + query, ids.names.take(items[places]), items[places], scores[places]))
+        if with_unknown and candidates is not None and mask is None and not self.knows(candidates).all():
+            room = limits.k - np.bincount(np.concatenate([part[0] for part in parts]), minlength=len(had))
+            unknown = limits.candidates.filter(~self.knows(candidates))  # type: ignore[union-attr]
             for asker, own in enumerate(had):
-                others = limits.candidates.filter(~told)  # type: ignore[union-attr]
-                others = others.filter(pc.invert(pc.is_in(others, pa.concat_arrays([own, limits.exclude]))))[
-                    : room[asker]
-                ]
-                parts.append(
-                    Found(np.full(len(others), asker), others, np.full(len(others), np.nan, np.float32))
-                )
-        query, item_ids, scores = zip(*parts, strict=True)
-        order = (query := np.concatenate(query)).argsort(kind="stable")
-        return Found(query[order], pa.concat_arrays(item_ids).take(order), np.concatenate(scores)[order])
+                others = unknown.filter(pc.invert(pc.is_in(unknown, pa.concat_arrays([own, limits.exclude]))))
+                count = len(others := others[: room[asker]])
+                parts.append((np.full(count, asker), others, ids.numbers(others), np.full(count, np.nan)))
+        queries, item_ids, numbers, scores = zip(*parts, strict=True)
+        query, numbers, scores = map(np.concatenate, (queries, numbers, scores))
+        order = query.argsort(kind="stable")
+        return Found(query[order], pa.concat_arrays(item_ids).take(order), numbers[order], scores[order])
 
     def had(self, user_ids: pa.Array, history: pa.Table | None, every: bool) -> list[pa.Array]:
         """Each user's items. Unless `every` one is wanted, those in the ranker's timeline are left out."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
@@ -56,10 +57,13 @@ def _writer(file: IO[bytes], schema: pa.Schema, as_csv: bool) -> Any:
 
 
 def _without_formulas(table: pa.Table) -> pa.Table:
+    from transnets.corpus.hashing import string_bytes  # imports Numba, which a refusal need not wait for
+
     for index, name in enumerate(table.column_names):
         if table[name].type in (pa.string(), pa.large_string()):
             pattern = ID_FORMULA if name in ID_COLUMNS else TEXT_FORMULA
-            if pc.any(pc.match_substring_regex(table[name], pattern)).as_py():
+            content, starts = string_bytes(table[name])
+            if np.isin(content[starts[:-1][starts[:-1] < len(content)]], list(b"=+-@")).any():  # a quick look
                 table = table.set_column(
                     index, name, pc.replace_substring_regex(table[name], pattern, r"'\0")
                 )

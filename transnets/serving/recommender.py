@@ -155,13 +155,13 @@ class Recommender:
             if by_choice
             else self.lists.by_rating(*asked, repeats, shift)
         )
-        table = self._listed("user_id", user_ids, found)
-        numbers = self._numbers(table["user_id"], found.item_ids)
-        if self.predictor.rates:
-            table = table.add_column(
-                table.num_columns - 1, "prediction", [self._predictions(*numbers, shift)]
-            )
-        table = table.append_column("cold", [self._cold(*numbers, shift)])
+        within, rated = self.predictor.known.within, {}
+        numbers = within("user", self.users.numbers(user_ids))[found.query], within("item", found.items)
+        if found.ratings is not None:
+            rated["prediction"] = found.ratings.clip(*self.predictor.corpus.scale).astype(np.float32)
+        elif self.predictor.rates:
+            rated["prediction"] = self._predictions(*numbers, shift)
+        table = self._listed("user_id", user_ids, found, rated, {"cold": self._cold(*numbers, shift)})
         if why:
             table = self._with_why(table, found, user_ids, events, by_choice)
         return like(next((each for each in (users, history) if hasattr(each, "shape")), candidates), table)
@@ -355,10 +355,13 @@ class Recommender:
             k, candidates, NOTHING if exclude is None else strings(exclude, "item", self._reading), where
         )
 
-    def _listed(self, name: str, queries: pa.Array, found: Found) -> pa.Table:
-        scores = pa.array(found.scores.astype(np.float32), from_pandas=True)
+    def _listed(self, name: str, queries: pa.Array, found: Found, *around_score: dict[str, Any]) -> pa.Table:
+        before, after = around_score or ({}, {})
         columns = {name: queries.take(found.query), "rank": ranks(found.query)}
-        return pa.table(columns | self.items.columns(found.item_ids) | {"score": scores})
+        columns |= self.items.columns(found.item_ids, found.items) | before
+        return pa.table(
+            columns | {"score": pa.array(found.scores.astype(np.float32), from_pandas=True)} | after
+        )
 
     def _with_why(
         self, table: pa.Table, found: Found, user_ids: pa.Array, events: pa.Table | None, by_choice: bool
