@@ -75,6 +75,15 @@ def owners(count: int, rows: int, sigma: float, random: np.random.Generator) -> 
     return random.permutation(np.repeat(np.arange(count), sizes))
 
 
+def ratings(biases: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return np.clip(np.rint(4.5 + biases + random.normal(0, 1.6, len(biases))), 1, 5).astype(int)
+
+
+def times(rows: int, random: np.random.Generator) -> np.ndarray:
+    """Whole days up to July 2014, most of them late."""
+    return (16_275 - np.minimum(random.exponential(700, rows), 5_500).astype(np.int64)) * 86_400
+
+
 def generate(
     output: str,
     fraction: float = 1,
@@ -94,10 +103,7 @@ def generate(
     user, item, rows = user[order], item[order], len(order)
 
     taste, quality = random.normal(0, 0.6, user.max() + 1), random.normal(0, 0.7, item.max() + 1)
-    rating = np.clip(np.rint(4.5 + taste[user] + quality[item] + random.normal(0, 1.6, rows)), 1, 5).astype(
-        int
-    )
-    time = (16_275 - np.minimum(random.exponential(700, rows), 5_500).astype(np.int64)) * 86_400
+    rating, time = ratings(taste[user] + quality[item], random), times(rows, random)
     words = np.ceil(random.lognormal(np.log(MEAN_WORDS) - WORDS_SIGMA**2 / 2, WORDS_SIGMA, rows)).astype(int)
     words = np.minimum(words, 6_000)
     if long_review:
@@ -112,13 +118,13 @@ def generate(
             part = slice(start, start + BATCH)
             size = len(user[part])
             fields = {
-                '{"reviewerID": "A': _digits(user[part], 13),
-                '", "asin": "B': _digits(item[part], 9),
+                '{"reviewerID": "A': digits(user[part], 13),
+                '", "asin": "B': digits(item[part], 9),
                 '", "reviewerName": "': language.texts(np.full(size, 2), random),
                 '", "helpful": [0, 0], "reviewText": "': language.texts(words[part], random),
-                '", "overall": ': _digits(rating[part], 1),
+                '", "overall": ': digits(rating[part], 1),
                 '.0, "summary": "': language.texts(np.full(size, 4), random),
-                '", "unixReviewTime": ': _digits(time[part], 1),
+                '", "unixReviewTime": ': digits(time[part], 1),
                 ', "reviewTime": "': pc.strftime(pa.array(time[part], pa.timestamp("s")), "%m %d, %Y"),
             }
             lines = pc.binary_join_element_wise(*(x for pair in fields.items() for x in pair), '"}\n', "")
@@ -127,7 +133,7 @@ def generate(
     return rows
 
 
-def _digits(numbers: np.ndarray, width: int) -> pa.Array:
+def digits(numbers: np.ndarray, width: int) -> pa.Array:
     return pc.utf8_lpad(pa.array(numbers).cast(pa.string()), width, "0")
 
 

@@ -1,46 +1,90 @@
-"""Run a command, stamp its output with the time, and report the peak memory of all its processes.
+"""Run a command, stamp its output with the time, and report its peak memory. Linux only.
 
 benchmarks/offline python -m benchmarks.measure transnets train ...
 """
 
+import re
 import subprocess
 import sys
-import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
-SAMPLE_SECONDS = 2.0  # reading a process's memory map takes CPU time from the command
+SAMPLE_SECONDS = 0.1
+MAP_SECONDS = 2.0  # reading a process's memory map takes CPU time from the command
 
 
-def memory(process: psutil.Process) -> int:
-    """Proportional set size: pages that processes share, such as mapped files, count once in all."""
-    total = 0
-    with suppress(psutil.Error):
-        for member in [process, *process.children(recursive=True)]:
-            with suppress(psutil.Error):
-                total += member.memory_full_info().pss
-    return total
+@dataclass
+class Usage:
+    """Peaks are in bytes. A process's own memory is the anonymous part, which the system cannot drop."""
+
+    seconds: float = 0
+    driver: int = 0  # the command's own memory
+    together: int = 0  # and that of all the processes that it has started too
+    store: int = 0  # the most shared memory that one of them maps, which is Ray's object store
+    proportional: int = 0  # all pages, with mapped files; those that processes share count once
+
+    def __str__(self) -> str:
+        return (
+            f"{self.seconds:.1f} s; own memory {self.driver / 2**20:,.0f} MiB in the driver and "
+            f"{self.together / 2**30:.2f} GiB in all processes; {self.store / 2**30:.2f} GiB shared; "
+            f"{self.proportional / 2**30:.2f} GiB in all, with mapped files"
+        )
 
 
-def main() -> int:
-    began, peak, done = time.monotonic(), 0, threading.Event()
-    process = psutil.Popen(sys.argv[1:], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+def _sizes(members: list[psutil.Process], file: str, field: str) -> list[int]:
+    sizes = [0] * len(members)
+    for place, member in enumerate(members):
+        with suppress(OSError, IndexError):  # it has ended
+            text = Path(f"/proc/{member.pid}/{file}").read_text()
+            sizes[place] = 1024 * int(re.findall(rf"{field}:\s*(\d+)", text)[0])
+    return sizes
+
+
+@contextmanager
+def watching(command: list[str]) -> Iterator[tuple[psutil.Popen, Usage]]:
+    """The started command, whose output the caller must read, and what it has used by the end."""
+    began, usage = time.monotonic(), Usage()
 
     def sample() -> None:
-        nonlocal peak
-        while not done.wait(SAMPLE_SECONDS):
-            peak = max(peak, memory(process))
+        mapped = began
+        with suppress(psutil.NoSuchProcess):
+            while process.poll() is None:
+                members = [process, *process.children(recursive=True)]
+                own = _sizes(members, "status", "RssAnon")
+                usage.driver, usage.together = max(usage.driver, own[0]), max(usage.together, sum(own))
+                if time.monotonic() > mapped + MAP_SECONDS:
+                    usage.store = max(usage.store, *_sizes(members, "status", "RssShmem"))
+                    usage.proportional = max(usage.proportional, sum(_sizes(members, "smaps_rollup", "Pss")))
+                    mapped = time.monotonic()
+                time.sleep(SAMPLE_SECONDS)
 
-    threading.Thread(target=sample, daemon=True).start()
-    for line in process.stdout:
-        print(f"{time.monotonic() - began:6.1f}  {line}", end="", flush=True)
-    status = process.wait()
-    done.set()
-    print(f"{time.monotonic() - began:.1f} s, {peak / 2**30:.2f} GiB at the peak")
-    return status
+    with (
+        ThreadPoolExecutor() as pool,
+        psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process,
+    ):
+        sampling = pool.submit(sample)
+        yield process, usage
+    sampling.result()
+    usage.seconds = time.monotonic() - began
+
+
+def measure(command: list[str]) -> Usage:
+    """Exits if the command fails."""
+    began = time.monotonic()
+    with watching(command) as (process, usage):
+        for line in process.stdout:
+            print(f"{time.monotonic() - began:6.1f}  {line}", end="", flush=True)
+    print(usage, flush=True)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return usage
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    measure(sys.argv[1:])
