@@ -39,7 +39,7 @@ def with_gradient(scores, weight):
 @settings(max_examples=40)
 @given(
     lengths=st.lists(st.integers(0, 4) | st.integers(0, 120), min_size=1, max_size=40),
-    filters=st.sampled_from([1, 7, 100, 112, 113, 250]),
+    filters=st.sampled_from([1, 7, 100, 104, 105, 250]),
     window=st.sampled_from([3, 3, 1]),
     dimensions=st.sampled_from([5, 64, 100]),
 )

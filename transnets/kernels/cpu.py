@@ -17,11 +17,13 @@ from transnets.kernels.documents import Documents
 from transnets.kernels.lanes import add, add_product, as_floats, load, prefetch, spread, store, where_greater
 from transnets.kernels.threads import use_threads
 
-TILE = 112  # filters held in registers at once; the paper's 100 fit
+TILE = 104  # filters held in registers at once; the paper's 100 fit
 SPAN = 64  # elements of a word vector held in registers at once
 PAIRS = SPAN // 2  # the same, in fixed point
 WORD_BLOCK = 48  # words multiplied while one tap's weights stay in the first-level cache
-LOOKAHEAD = 16  # words between asking for a row of memory and reading it
+LOOKAHEAD = 32  # words between asking for a row of memory and reading it
+LINE = 32  # elements of a cache line, in fixed point
+HUGE_PAGE = 2**21  # bytes
 
 # Word vectors, and a filter's taps together, are scaled to this length. By Cauchy-Schwarz no score then
 # exceeds 0.96 × 2³⁰, so without its lowest 15 bits it fits an int16, with room for rounding.
@@ -33,7 +35,9 @@ class CpuKernel:
         padded = torch.nn.functional.pad(vectors, (0, -vectors.shape[1] % SPAN)).contiguous()
         self._scale = LENGTH / max(float(padded.norm(dim=1).max()), 1e-30)
         self._floats = padded.numpy()
-        self._pairs = (padded * self._scale).round().to(torch.int16).numpy().view(np.int32)
+        fixed = _on_huge_pages(padded.numel(), np.int16).reshape(padded.shape)
+        fixed[:] = (padded * self._scale).round().to(torch.int16).numpy()
+        self._pairs = fixed.view(np.int32)
         self._dimensions = vectors.shape[1]
         self._scratch = threading.local()
 
@@ -41,7 +45,7 @@ class CpuKernel:
         tokens, lengths = documents.tokens.numpy(), documents.lengths.numpy()
         filters, window, _ = weight.shape
         vectors = self._floats if exact else self._pairs
-        taps = np.zeros((-(-filters // TILE), window, vectors.shape[1], TILE), vectors.dtype)
+        taps = np.zeros((-(-filters // TILE), window, vectors.shape[1], _row(1)), vectors.dtype)
         if exact:
             unit = _arrange_floats(weight.numpy(), taps)
         else:
@@ -71,9 +75,23 @@ class CpuKernel:
         """Room for every word, kept between calls: fresh pages would cost as much as filling them."""
         tables = vars(self._scratch)
         if (key := f"{window} {dtype.__name__}") not in tables:
-            table: np.ndarray = np.empty((len(self._floats) + 3) * window * TILE, dtype)
-            tables[key] = table[-table.ctypes.data % 64 // table.itemsize :]  # from a cache line's start
+            tables[key] = _on_huge_pages((len(self._floats) + 3) * _row(window), dtype)
         return tables[key]
+
+
+def _on_huge_pages(size: int, dtype: type) -> np.ndarray:
+    """NumPy asks Linux for huge pages, but a large array's start lies before the first of them.
+
+    That is where the commonest words would be, and small pages would crowd them into parts of the cache.
+    """
+    array: np.ndarray = np.empty(size + 2 * HUGE_PAGE // np.dtype(dtype).itemsize, dtype)
+    return array[-array.ctypes.data % HUGE_PAGE // array.itemsize :][:size]
+
+
+@njit(cache=True, nogil=True)
+def _row(window: int) -> int:
+    """The elements that a tile of so many taps takes, in whole cache lines."""
+    return -(-window * TILE // LINE) * LINE
 
 
 @njit(cache=True, nogil=True)
@@ -136,22 +154,23 @@ def _multiply(
     vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, table: np.ndarray, first: int, last: int
 ) -> None:
     """table[word, tap] = vectors[word] @ taps[tap], for three words at a time, which share each load."""
-    window, depth, _ = taps.shape
+    window, depth, stride = taps.shape
+    width = _row(window)
     for tap in range(window):
         for row in range(first, last, 3):
             for later in range(row + WORD_BLOCK, min(row + WORD_BLOCK + 3, len(distinct))):
                 prefetch(vectors, distinct[later] * depth, PAIRS)
-                prefetch(table, (later * window + tap) * TILE, TILE)
+                prefetch(table, later * width + tap * TILE, TILE)
             x, y, z = vectors[distinct[row]], vectors[distinct[row + 1]], vectors[distinct[row + 2]]
             a = b = c = spread(vectors[0, 0], TILE)  # zero, in the vectors' type
             for element in range(depth):
-                weights = load(taps, (tap * depth + element) * TILE, TILE)
+                weights = load(taps, (tap * depth + element) * stride, TILE)
                 a = add_product(a, spread(x[element], TILE), weights)
                 b = add_product(b, spread(y[element], TILE), weights)
                 c = add_product(c, spread(z[element], TILE), weights)
-            store(table, (row * window + tap) * TILE, a)
-            store(table, ((row + 1) * window + tap) * TILE, b)
-            store(table, ((row + 2) * window + tap) * TILE, c)
+            store(table, row * width + tap * TILE, a)
+            store(table, (row + 1) * width + tap * TILE, b)
+            store(table, (row + 2) * width + tap * TILE, c)
 
 
 @njit(cache=True, nogil=True, parallel=True)
@@ -192,7 +211,7 @@ def _scan(
     """Slide over one document. Unsigned indexes spare Numba's test for negative ones."""
     window, length = len(taps), len(tokens)
     for position in range(length):
-        rows[position] = slots[tokens[position]] * (window * TILE)
+        rows[position] = slots[tokens[position]] * _row(window)
     rows[length : length + window + LOOKAHEAD] = 0  # zero vectors fill a document shorter than the window
 
     best = load(table, rows[0], TILE)
@@ -200,8 +219,8 @@ def _scan(
         best = add(best, load(table, rows[tap] + tap * TILE, TILE))
     best_at = spread(np.int16(0), TILE)
     for position in range(1, length - window + 1):
-        for tap in range(window):
-            prefetch(table, rows[np.uint64(position + LOOKAHEAD)] + tap * TILE, TILE)
+        for line in range(0, _row(window), LINE):
+            prefetch(table, rows[np.uint64(position + LOOKAHEAD)] + line, LINE)
         score = load(table, rows[np.uint64(position)], TILE)
         for tap in range(1, window):
             score = add(score, load(table, rows[np.uint64(position + tap)] + tap * TILE, TILE))

@@ -9,6 +9,7 @@ from transnets.kernels.documents import Documents, Shelf
 from transnets.kernels.lanes import prefetch
 
 ROUNDS = 12  # of the shuffle: two reviews keep their distance through all of them once in 4,096 times
+AHEAD = 8  # reviews that are picked at once, so that their cache misses overlap
 PREFETCHED_TOKENS = 192  # about a review
 
 
@@ -92,7 +93,7 @@ def _join(
 ) -> None:
     """Each document is planned before it is copied, so that its reviews come from memory side by side."""
     limit = out.shape[1]
-    salts = np.zeros(ROUNDS + 1, np.int64)
+    salts, ahead = np.zeros(ROUNDS + 1, np.int64), np.empty(AHEAD, np.int64)
     pieces = np.empty((limit, 2), np.uint64)  # where each review starts, and how much of it fits
     for document in range(len(owners)):
         owner = owners[document]
@@ -101,7 +102,14 @@ def _join(
             _salt(keys[document], salts)
         length = taken = 0
         for place in range(count):
-            review = members[starts[owner] + (_shuffled(place, count, salts) if count > 1 else 0)]
+            if place % AHEAD == 0:
+                for turn in range(min(AHEAD, count - place)):
+                    ahead[turn] = starts[owner] + (_shuffled(place + turn, count, salts) if count > 1 else 0)
+                    prefetch(members, ahead[turn], 1)
+                for turn in range(min(AHEAD, count - place)):
+                    ahead[turn] = members[ahead[turn]]
+                    prefetch(offsets, ahead[turn], 1)
+            review = ahead[place % AHEAD]
             size = min(offsets[review + 1] - offsets[review], limit - length)
             if size and review != without[document]:
                 prefetch(tokens, offsets[review], PREFETCHED_TOKENS)

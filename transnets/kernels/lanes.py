@@ -5,7 +5,7 @@ LLVM's vector instructions instead, which LLVM lowers to AVX-512, AVX2 or NEON a
 They work inside compiled functions only, on C-contiguous arrays, and check no bounds.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -13,65 +13,52 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-REGISTER_LANES = 16
+VECTOR_LANES = 32  # so that int16s fill the widest registers; LLVM splits a vector that is too wide
 CACHE_LINE = 64  # bytes
 
 
 class Lanes(types.Type):
-    """`count` numbers of one type, as a row of 16-lane vectors."""
+    """`count` numbers of one type, as a row of vectors. The last may be shorter than the others."""
 
     def __init__(self, dtype: types.Number, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype, self.count, self.floating = dtype, count, isinstance(dtype, types.Float)
         super().__init__(f"Lanes({dtype}, {count})")
 
     @property
-    def floating(self) -> bool:
-        return isinstance(self.dtype, types.Float)
-
-    @property
-    def register(self) -> ir.VectorType:
-        return ir.VectorType(
-            ir.FloatType() if self.floating else ir.IntType(self.dtype.bitwidth), REGISTER_LANES
-        )
-
-    @property
-    def row(self) -> ir.ArrayType:
-        return ir.ArrayType(self.register, self.count // REGISTER_LANES)
+    def vectors(self) -> list[ir.VectorType]:
+        element = ir.FloatType() if self.floating else ir.IntType(self.dtype.bitwidth)
+        return [
+            ir.VectorType(element, min(left, VECTOR_LANES)) for left in range(self.count, 0, -VECTOR_LANES)
+        ]
 
 
 @register_model(Lanes)
 class LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, lanes.row)
-
-
-def _pack(builder: ir.IRBuilder, lanes: Lanes, registers: Sequence[ir.Value]) -> ir.Value:
-    row = lanes.row(ir.Undefined)
-    for index, register in enumerate(registers):
-        row = builder.insert_value(row, register, index)
-    return row
+        super().__init__(manager, lanes, ir.LiteralStructType(lanes.vectors))
 
 
 def _each(result: Lanes, arguments: Sequence[Lanes], emit: Callable[..., ir.Value]) -> tuple[Any, Any]:
-    """An intrinsic that applies `emit(builder, *registers)` to each register of its arguments."""
+    """An intrinsic that applies `emit(builder, *vectors)` to each vector of its arguments."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, rows: Sequence[ir.Value]) -> ir.Value:
-        columns = ([builder.extract_value(row, index) for row in rows] for index in range(result.row.count))
-        return _pack(builder, result, [emit(builder, *column) for column in columns])
+        columns = zip(*(cgutils.unpack_tuple(builder, row) for row in rows), strict=True)
+        return cgutils.pack_struct(builder, [emit(builder, *column) for column in columns])
 
     return result(*arguments), generate
 
 
 def _addresses(
-    context: Any, builder: ir.IRBuilder, array: types.Array, value: ir.Value, start: ir.Value, lanes: Lanes
+    context: Any, builder: ir.IRBuilder, array: types.Array, value: ir.Value, start: ir.Value, count: int
 ) -> Iterator[ir.Value]:
     first = builder.gep(context.make_array(array)(context, builder, value).data, [start])
-    first = builder.bitcast(first, lanes.register.as_pointer())
-    return (builder.gep(first, [ir.IntType(64)(index)]) for index in range(lanes.row.count))
+    for index, vector in enumerate(Lanes(array.dtype, count).vectors):
+        yield builder.bitcast(builder.gep(first, [start.type(index * VECTOR_LANES)]), vector.as_pointer())
 
 
-def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Iterable[int]) -> ir.Value:
+    picked = list(lanes)
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(picked))(picked))
 
 
 @intrinsic(prefer_literal=True)
@@ -80,8 +67,8 @@ def load(typing: Any, array: types.Array, start: types.Integer, count: types.Int
     lanes = Lanes(array.dtype, count.literal_value)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
-        addresses = _addresses(context, builder, array, values[0], values[1], lanes)
-        return _pack(builder, lanes, [builder.load(address, align=1) for address in addresses])
+        addresses = _addresses(context, builder, array, values[0], values[1], lanes.count)
+        return cgutils.pack_struct(builder, [builder.load(address, align=1) for address in addresses])
 
     return lanes(array, types.int64, count), generate
 
@@ -91,13 +78,12 @@ def store(typing: Any, array: types.Array, start: types.Integer, lanes: Lanes) -
     """Write from the flat index `start`. int32 lanes stored as int16 lose their lowest 15 bits."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
-        stored = Lanes(array.dtype, lanes.count)
-        for index, address in enumerate(_addresses(context, builder, array, values[0], values[1], stored)):
-            register = builder.extract_value(values[2], index)
-            if stored != lanes:
-                register = builder.ashr(register, lanes.register([15] * REGISTER_LANES))
-                register = builder.trunc(register, stored.register)
-            builder.store(register, address, align=1)
+        addresses = _addresses(context, builder, array, values[0], values[1], lanes.count)
+        for vector, address in zip(cgutils.unpack_tuple(builder, values[2]), addresses, strict=True):
+            if array.dtype != lanes.dtype:
+                vector = builder.ashr(vector, vector.type([15] * vector.type.count))
+                vector = builder.trunc(vector, ir.VectorType(ir.IntType(16), vector.type.count))
+            builder.store(vector, address, align=1)
 
     return types.none(array, types.int64, lanes), generate
 
@@ -113,7 +99,7 @@ def prefetch(typing: Any, array: types.Array, start: types.Integer, count: types
         first = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
         for byte in range(0, count.literal_value * array.dtype.bitwidth // 8, CACHE_LINE):
             address = builder.gep(builder.bitcast(first, pointer), [number(byte)])
-            builder.call(function, [address, number(0), number(2), number(1)])  # to read, soon, as data
+            builder.call(function, [address, number(0), number(3), number(1)])  # to read, at once, as data
 
     return types.none(array, types.int64, count), generate
 
@@ -124,16 +110,20 @@ def spread(typing: Any, value: types.Number, count: types.IntegerLiteral) -> Any
     lanes = Lanes(value, count.literal_value)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
-        first = builder.insert_element(lanes.register(ir.Undefined), values[0], ir.IntType(32)(0))
-        return _pack(builder, lanes, [_pick(builder, first, [0] * REGISTER_LANES)] * lanes.row.count)
+        first = builder.insert_element(lanes.vectors[0](ir.Undefined), values[0], ir.IntType(32)(0))
+        return cgutils.pack_struct(
+            builder, [_pick(builder, first, [0] * each.count) for each in lanes.vectors]
+        )
 
     return lanes(value, count), generate
 
 
 @intrinsic
 def as_floats(typing: Any, a: Lanes) -> Any:
-    result = Lanes(types.float32, a.count)
-    return _each(result, (a,), lambda builder, x: x if a.floating else builder.sitofp(x, result.register))
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+        return x if a.floating else builder.sitofp(x, ir.VectorType(ir.FloatType(), x.type.count))
+
+    return _each(Lanes(types.float32, a.count), (a,), emit)
 
 
 @intrinsic
@@ -159,7 +149,7 @@ def add_product(typing: Any, total: Lanes, a: Lanes, b: Lanes) -> Any:
 
     def pairs(builder: ir.IRBuilder, so_far: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
         # LLVM knows this shape, and makes it one instruction (vpdpwssd) or two (pmaddwd, paddd).
-        count = 2 * REGISTER_LANES
+        count = 2 * x.type.count
         short, wide = (ir.VectorType(ir.IntType(bits), count) for bits in (16, 32))
         products = builder.mul(*(builder.sext(builder.bitcast(value, short), wide) for value in (x, y)))
         even, odd = (_pick(builder, products, range(first, count, 2)) for first in (0, 1))
