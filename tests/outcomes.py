@@ -13,7 +13,8 @@ from transnets.training.checkpoints import Checkpoints
 # What a job may print on standard error. Anything else is noise.
 OWN_LINE = re.compile(
     r"No --data.source|The run is in|Training|Step |Scoring|Going on from|A worker failed"
-    r"|(reading|finding repeats|tokenising|writing shards|word vectors|(word|phrase) layer|encoding"
+    r"|(reading|unpacking|finding repeats|taking the core|tokenising|writing shards|merging|word vectors"
+    r"|(word|phrase) layer|encoding"
     r"|factors|taste|appeal): "
     r"|Kept |  dropped |Split: |Catalogue: |Vectors: |Users with|[\d,]+ (users|tokens), "
 )

@@ -29,8 +29,8 @@ class DataSettings(SourceSettings):
         core: Keep the largest set of rows in which every user and every item has this many.
         vocabulary: How many of the training split's commonest words get a vector.
         dimensions: The length of a word vector (d).
-        vectors: A text file of word vectors, as GloVe and fastText publish them, in place of word2vec's.
-        vector_tokens: The most tokens that word2vec reads, over all its passes.
+        vectors: A text file of word vectors, as GloVe and fastText publish them, in place of fitted ones.
+        vector_tokens: The most tokens that are read to fit the word vectors.
     """
 
     corpus: str | None = None

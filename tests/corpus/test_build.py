@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchmarks.generate import generate
 from tests.corpus.samples import built, files, kept, review, reviews, shard_rows, write
 from transnets.config import DataSettings
-from transnets.corpus import build, shards, staging
+from transnets.corpus import selection, shards, spills, staging
 from transnets.corpus.build import build_corpus
 from transnets.corpus.reviews import UNKNOWN, Split
 from transnets.corpus.selection import core_rows
@@ -48,17 +48,26 @@ def test_shards_arrays_and_manifest_agree(tmp_path, small_shards):
     assert np.linalg.norm(corpus.vectors, axis=1) == pytest.approx([0] + [1] * 50, abs=1e-5)
 
 
-def test_the_corpus_is_the_same_whatever_the_files_and_tasks(tmp_path, small_shards, monkeypatch):
+@pytest.mark.parametrize("chosen", [{}, {"split": "time", "core": 3}, {"split": "last", "core": 2}])
+def test_the_corpus_is_the_same_whatever_the_files_and_tasks(tmp_path, small_shards, monkeypatch, chosen):
     rows = reviews(1200)
-    one = built(tmp_path / "one", rows)
+    rows += [row | {"item_id": "bare", "text": ""} for row in rows[:300]]
+    rows += [
+        row | {"item_id": f"unrated{n % 9}", "rating": None, "text": f"w{n}"}
+        for n, row in enumerate(rows[:99])
+    ]
+    monkeypatch.setattr(selection, "DROPPED_GROUP_ROWS", 50)
+    one = built(tmp_path / "one", rows, **chosen)
     random.Random(1).shuffle(rows)
     for number, name in enumerate(["a.jsonl.gz", "b.jsonl", "c.jsonl", "d.jsonl.gz"]):
         write(tmp_path / "many" / name, rows[number::4])
     monkeypatch.setattr(staging, "GROUP_BYTES", 40_000)
     monkeypatch.setattr(staging, "SPILL_BYTES", 1)
-    monkeypatch.setattr(staging, "BLOCK_ROWS", 7)
-    monkeypatch.setattr(build, "PART_BYTES", 10_000)
-    many = build_corpus(DataSettings(source=str(tmp_path / "many"), dimensions=8), str(tmp_path / "other"))
+    monkeypatch.setattr(spills, "BLOCK_BYTES", 700)
+    monkeypatch.setattr(spills, "RANGE_BYTES", 5000)
+    monkeypatch.setattr(shards, "SUMMED_ROWS", 77)
+    data = DataSettings(source=str(tmp_path / "many"), dimensions=8, **chosen)
+    many = build_corpus(data, str(tmp_path / "other"))
     assert vars(many.manifest) | {"source": None} == vars(one.manifest) | {"source": None}
     ignored = {"manifest.json": None, "checksums.json": None}
     assert files(tmp_path / "other") | ignored == files(tmp_path / "one" / "corpus") | ignored
@@ -170,6 +179,13 @@ def test_a_split_by_time_puts_each_split_after_the_last(tmp_path):
     assert train.max() < validation.min() <= validation.max() < test.min()
     assert len(train) / corpus.manifest.kept == pytest.approx(0.8, abs=0.02)
     assert corpus.manifest.dropped["no time"] == 1
+
+
+@given(st.lists(st.integers(0, 6), max_size=40))
+def test_an_instant_is_split_where_its_middle_row_falls(times):
+    middles = [(sum(other < time for other in times) + times.count(time) / 2) / len(times) for time in times]
+    expected = [(middle >= 0.8) + (middle >= 0.9) for middle in middles]
+    assert selection.split_by_time(np.array(times, np.int64)).tolist() == expected
 
 
 def test_a_split_by_time_needs_times(tmp_path):

@@ -16,7 +16,7 @@ from transnets.corpus.store import Corpus
 from transnets.errors import UserError
 from transnets.jobs.prepare import prepare
 
-STAGES = 4
+STAGES = 6
 
 
 @pytest.fixture

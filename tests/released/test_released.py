@@ -92,6 +92,6 @@ def test_the_papers_recipe_learns_the_same_weights_from_the_same_file(stored):
     assert corpus.manifest.kept == corpus.manifest.complete + 1
     released = Corpus("corpus")
     assert corpus.vocabulary == released.vocabulary
-    corpus.vectors = released.vectors  # word2vec repeats only on one kind of processor
+    corpus._skip_gram = released.vectors  # word2vec repeats only on one kind of processor
     train_here(stored / "again", corpus, flatten(PAPER))
     assert_same_weights(*(f"{run}/checkpoint_000000200/weights.safetensors" for run in ("again", "paper")))

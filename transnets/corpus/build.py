@@ -1,12 +1,11 @@
 """The stages of preparation, in order. Whoever calls decides where their tasks run."""
 
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,20 +16,25 @@ from transnets import storage
 from transnets.config import DataSettings
 from transnets.corpus import catalogue, folder
 from transnets.corpus.hashing import hash_strings
+from transnets.corpus.merging import Merged
 from transnets.corpus.request import Request, plan, shaping
-from transnets.corpus.reviews import UNKNOWN, Split
-from transnets.corpus.selection import PAIR, Kind, Ratings, Selection, distinct_rows, select
+from transnets.corpus.selection import Ratings, Users, select, split_by_time, write_dropped
 from transnets.corpus.shards import (
-    PART_BYTES,
+    Encoding,
     Part,
+    Tokenising,
     cut_parts,
     encode_part,
+    join_tokens,
     list_shards,
     tokenise_part,
 )
-from transnets.corpus.staging import Spill, Task, group_files, stage, user_range
+from transnets.corpus.spills import KeyRange, Spill, hash_ranges
+from transnets.corpus.staging import Task, group_files, stage
 from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest
-from transnets.corpus.vocabulary import WordCounts, fit_vectors, read_vectors, sample_rows
+from transnets.corpus.tokens import UNKNOWN_WORD
+from transnets.corpus.vectors import fit_vectors, read_vectors
+from transnets.corpus.vocabulary import commonest, commonest_in
 from transnets.errors import UserError
 from transnets.lease import leased
 from transnets.permissions import confine
@@ -71,39 +75,56 @@ class _Builder:
         self.request, self.data, self.url = request, request.data, request.url
         self.staging, self.flat_map = staging, flat_map
         self.rows = self.untimed = 0
-        self.repeater = 0, ""
         self.catalogue: dict[str, int] | None = None
         self.dropped: Counter[str] = Counter()
         self.digest, self.writer = hashlib.sha256(), Writer(self.url)
 
     def run(self) -> Manifest:
-        spills = self.read()
-        ratings = self.select(spills)
-        for name in ("user", "item", "rating", "time", "split"):
-            self.write_array(name, getattr(ratings, name))
-        self.write_names("users", "id", ratings.user_ids)
-        self.write_names("items", "id", ratings.item_ids)
-
-        parts = cut_parts(ratings, spills)
-        words, lengths = self.tokenise(parts)
-        vocabulary, counts = words.commonest(self.data.vocabulary)
+        merged = self.select(self.read())
+        storage.remove(f"{self.staging}/rows")
+        parts, item_ids, figures = self.number(merged)
+        tokenised = self.tokenise(parts, merged.texts([part.rows for part in parts]))
+        vocabulary = self.vocabulary([each.counts for each in tokenised])
+        words, tokens = len(vocabulary) - 1, sum(each.tokens for each in tokenised)
         if self.data.catalogue:
-            vocabulary = self.describe_items(
-                read_catalogue(self.data.catalogue, self.data, self.url), ratings, vocabulary
-            )
+            entries = read_catalogue(self.data.catalogue, self.data, self.url)
+            vocabulary = self.describe_items(entries, item_ids, vocabulary)
         self.write_names("vocabulary", "word", vocabulary)
-        self.write_array("offsets", np.concatenate([[0], np.cumsum(lengths)]))
 
-        sampled = sample_rows(lengths, ratings.split == Split.TRAIN, self.data.vector_tokens)
-        sample = self.encode(parts, vocabulary, int(lengths.sum()), sampled)
-        storage.remove(self.staging)
-        sample[sample > len(counts)] = UNKNOWN  # the catalogue's own words have no vectors
+        pairs = self.encode(parts, tokenised, vocabulary, words)
+        merges = [partial(join_tokens, self.staging, parts, tokens), partial(write_dropped, merged.pairs)]
         if files := self.request.beside["vectors"]:
-            vectors = read_vectors(files, vocabulary[: 1 + len(counts)].to_pylist())
+            vectors = read_vectors(files, vocabulary[: 1 + words].to_pylist())
+            _write_vectors(lambda: vectors, len(vocabulary), self.writer)
         else:
-            vectors = fit_vectors(sample, lengths[sampled], counts, self.data)
-        self.write_array("vectors", np.pad(vectors, [(0, len(vocabulary) - len(vectors)), (0, 0)]))
-        manifest = self.manifest(ratings, parts, int(lengths.sum()), len(counts))
+            fit = partial(fit_vectors, pairs, words, self.data)
+            merges.insert(0, partial(_write_vectors, fit, len(vocabulary)))
+        with Progress("merging", len(merges), "tasks") as progress:
+            for checksums in self.flat_map(partial(_merge, self.url), merges):
+                self.writer.checksums |= checksums
+                progress.advance(1)
+        storage.remove(self.staging)
+
+        arrays = {path: checksum for path, checksum in self.writer.checksums.items() if path.endswith(".npy")}
+        if not files:  # another processor may round them differently
+            del arrays["arrays/vectors.npy"]
+        self.digest.update(repr(sorted(arrays.items())).encode())
+        manifest = Manifest(
+            format=FORMAT,
+            digest=self.digest.hexdigest(),
+            source=self.request.source,
+            settings=shaping(self.data),
+            rows=self.rows,
+            dropped=dict(sorted((self.dropped + merged.dropped).items())),
+            tokens=tokens,
+            words=words,
+            catalogue=self.catalogue,
+            untimed=self.untimed,
+            repeater={"id": merged.repeater[1], "rows": merged.repeater[0]} if merged.repeater[0] else None,
+            own_splits=self.data.validation is not None,
+            counted_vectors=not files,
+            **figures,
+        )
         self.writer.seal("manifest.json", asdict(manifest))
         return manifest
 
@@ -112,7 +133,7 @@ class _Builder:
         groups = [(split, group) for split, files in enumerate(by_split) for group in group_files(files)]
         tasks, spills = [Task(number, *group) for number, group in enumerate(groups)], []
         with Progress("reading", sum(file.size for file in chain(*by_split)), "bytes") as progress:
-            for report in self.flat_map(partial(stage, self.data, self.staging), tasks):
+            for report in self.flat_map(partial(stage, self.data, f"{self.staging}/rows"), tasks):
                 self.rows += report.rows
                 self.untimed += report.untimed
                 self.dropped += report.dropped
@@ -120,107 +141,112 @@ class _Builder:
                 progress.advance(report.progress)
         return spills
 
-    def select(self, spills: list[Spill]) -> Ratings:
-        count = max(1, math.ceil(sum(spill.size for spill in spills) / PART_BYTES))
-        bounds = [(number << 64) // count for number in range(count + 1)]
-        ranges = [user_range(spills, start, end - 1) for start, end in pairwise(bounds)]
-        tables, pairs = [], []
-        with Progress("finding repeats", sum(spill.rows for spill in spills), "rows") as progress:
-            for rows in self.flat_map(distinct_rows, ranges):
-                tables.append(rows.table)
-                pairs += rows.pairs
-                self.repeater = max(self.repeater, rows.repeater)
-                self.dropped += rows.dropped
-                progress.advance(len(rows.table) + rows.dropped.total())
-        ratings = select(rows := Selection(pa.concat_tables(tables)), self.data)
-        self.dropped += rows.dropped
-        dropped = pa.concat_tables(pairs + rows.pairs).sort_by([(name, "ascending") for name in PAIR])
-        self.writer.table("dropped.parquet", dropped.combine_chunks())
-        return ratings
+    def select(self, spills: list[Spill]) -> Merged:
+        def selected(label: str, tasks: list[Users]) -> Merged:
+            merged = Merged(staged := sum(spill.rows for spill in spills))
+            with Progress(label, staged, "rows") as progress:
+                for each in self.flat_map(partial(select, self.data, f"{self.staging}/kept"), tasks):
+                    merged.add(each)
+                    progress.advance(each.texts.rows + each.dropped.total())
+            return merged
 
-    def tokenise(self, parts: list[Part]) -> tuple[WordCounts, np.ndarray]:
-        words, lengths = WordCounts(), [np.zeros(0, np.int64)]
+        tasks = [Users(*each) for each in enumerate(hash_ranges(spills))]
+        merged = selected("finding repeats", tasks)
+        if self.data.core == 1:
+            return merged
+        masks = zip(tasks, merged.core(self.data.core), strict=True)
+        return selected("taking the core", [task._replace(core=mask) for task, mask in masks])
+
+    def number(self, merged: Merged) -> tuple[list[Part], pa.Array, dict[str, Any]]:
+        """Write all but the rows' texts. Returns the parts, the items' ids and a manifest's figures."""
+        ratings = merged.ratings()
+        if self.data.split == "time":  # each task knew only its own users' times
+            ratings.split[:] = split_by_time(ratings.time)
+        for name in ("user", "item", "rating", "time", "split"):
+            self.writer.array(f"arrays/{name}.npy", getattr(ratings, name))
+        self.write_names("users", "id", ratings.user_ids)
+        self.write_names("items", "id", ratings.item_ids)
+        figures = counted(ratings, parts := cut_parts(ratings))
+        rated = ratings.rating[: figures["rated"]]
+        scale = self.request.scale or ((rated.min(), rated.max()) if len(rated) else (0, 0))
+        return parts, ratings.item_ids, figures | {"scale": [float(end) for end in scale]}
+
+    def tokenise(self, parts: list[Part], texts: list[list[KeyRange]]) -> list[Tokenising]:
+        tasks, results = list(zip(parts, texts, strict=True)), list[Tokenising]()
         with Progress("tokenising", sum(len(part.rows) for part in parts), "rows") as progress:
-            for part in self.flat_map(partial(tokenise_part, self.url, self.staging), parts):
-                words.add(part.counts)
-                lengths.append(part.lengths)
-                self.digest.update(part.digest)
-                self.writer.checksums |= part.checksums
-                progress.advance(len(part.lengths))
-        return words, np.concatenate(lengths)
+            for result in self.flat_map(partial(tokenise_part, self.url, self.staging), tasks):
+                self.digest.update(result.digest)
+                self.writer.checksums |= result.checksums
+                progress.advance(len(parts[len(results)].rows))
+                results.append(result)
+        return results
 
-    def describe_items(self, table: pa.Table, ratings: Ratings, vocabulary: pa.Array) -> pa.Array:
+    def vocabulary(self, counts: list[Spill]) -> pa.Array:
+        """UNKNOWN's stand-in, and then the commonest words."""
+        top = commonest([], size := self.data.vocabulary)
+        for candidates in self.flat_map(partial(commonest_in, size), hash_ranges(counts)):
+            top = commonest([top, candidates], size)
+        return pa.concat_arrays([pa.array([UNKNOWN_WORD], pa.large_string()), *top["word"].chunks])
+
+    def describe_items(self, table: pa.Table, item_ids: pa.Array, vocabulary: pa.Array) -> pa.Array:
         """Store the catalogue. Returns the vocabulary with its words."""
-        rows = catalogue.numbered(table, ratings.item_ids)
-        if not (reviewed := pc.sum(pc.is_in(ratings.item_ids, table["item_id"]), min_count=0).as_py()):
+        rows = catalogue.numbered(table, item_ids)
+        if not (reviewed := pc.sum(pc.is_in(item_ids, table["item_id"]), min_count=0).as_py()):
             raise UserError(
                 f"none of the reviews' items is in the catalogue {self.data.catalogue}, "
                 f"whose ids look like {table['item_id'][0].as_py()!r}"
             )
         described = list(catalogue.descriptions(rows))
         texts = catalogue.encoded(described, vocabulary := catalogue.with_words(vocabulary, described))
-        self.write_array("catalogue_tokens", texts.tokens)
-        self.write_array("catalogue_offsets", texts.offsets)
+        self.writer.array("arrays/catalogue_tokens.npy", texts.tokens)
+        self.writer.array("arrays/catalogue_offsets.npy", texts.offsets)
         self.digest.update(hash_strings(rows["item_id"]).tobytes())
         self.writer.table("catalogue.parquet", rows)
         self.catalogue = {"rows": len(table), "reviewed": reviewed}
         return vocabulary
 
-    def encode(self, parts: list[Part], vocabulary: pa.Array, tokens: int, sampled: np.ndarray) -> np.ndarray:
-        """Write the shards, and stream every token into one array. Returns the `sampled` rows' tokens."""
-        sample = [np.zeros(0, np.uint16)]
-        results = self.flat_map(partial(encode_part, self.url, self.staging, vocabulary), parts)
-        with (
-            Progress("writing shards", len(sampled), "rows") as progress,
-            self.writer.open("arrays/tokens.npy") as file,
-        ):
-            header = {"descr": "<u2", "fortran_order": False, "shape": (tokens,)}
-            np.lib.format.write_array_header_1_0(file, header)
-            for part, (texts, checksums) in zip(parts, results, strict=True):
-                self.writer.checksums |= checksums
-                file.write(texts.tokens.tobytes())
-                self.digest.update(texts.tokens.data)
-                chosen = sampled[part.rows.start : part.rows.stop]
-                sample.append(texts.tokens[np.repeat(chosen, np.diff(texts.offsets))])
-                progress.advance(len(texts))
-        return np.concatenate(sample)
+    def encode(
+        self, parts: list[Part], tokenised: list[Tokenising], vocabulary: pa.Array, words: int
+    ) -> list[str]:
+        """Write the shards. Returns the files of word pairs.
 
-    def write_array(self, name: str, values: np.ndarray) -> None:
-        self.digest.update(values.tobytes())
-        self.writer.array(f"arrays/{name}.npy", values)
+        The first parts count those, and are a fair sample, since users are in the order of their hashes.
+        """
+        tasks, start, budget = [], 0, 0 if self.data.vectors else self.data.vector_tokens
+        for part, each in zip(parts, tokenised, strict=True):
+            tasks.append(Encoding(part, start, sample := min(budget, each.training_tokens)))
+            start, budget = start + each.tokens, budget - sample
+        results = self.flat_map(partial(encode_part, self.url, self.staging, vocabulary, words), tasks)
+        with Progress("writing shards", sum(len(part.rows) for part in parts), "rows") as progress:
+            for part, checksums in zip(parts, results, strict=True):
+                self.writer.checksums |= checksums
+                progress.advance(len(part.rows))
+        return [f"{self.staging}/pairs/{task.part.number}.npz" for task in tasks if task.sample]
 
     def write_names(self, table: str, column: str, names: pa.Array) -> None:
         self.digest.update(hash_strings(names).tobytes())
         self.writer.table(f"{table}.parquet", pa.table({column: names}))
 
-    def manifest(self, ratings: Ratings, parts: list[Part], tokens: int, words: int) -> Manifest:
-        rated = ratings.rating[ratings.kind != Kind.UNRATED]
-        seen = (rated.min(), rated.max()) if len(rated) else (0, 0)
-        return Manifest(
-            format=FORMAT,
-            digest=self.digest.hexdigest(),
-            source=self.request.source,
-            settings=shaping(self.data),
-            rows=self.rows,
-            dropped=dict(sorted(self.dropped.items())),
-            scale=[float(end) for end in self.request.scale or seen],
-            tokens=tokens,
-            words=words,
-            catalogue=self.catalogue,
-            untimed=self.untimed,
-            repeater={"id": self.repeater[1], "rows": self.repeater[0]} if self.repeater[0] else None,
-            own_splits=self.data.validation is not None,
-            **counted(ratings, parts),
-        )
+
+def _merge(url: str, write: Callable[[Writer], None]) -> Iterator[dict[str, str]]:
+    write(writer := Writer(url))
+    yield writer.checksums
+
+
+def _write_vectors(find: Callable[[], np.ndarray], tokens: int, writer: Writer) -> None:
+    """The catalogue's own words, which come last, get zeros."""
+    vectors = find()
+    writer.array("arrays/vectors.npy", np.pad(vectors, [(0, tokens - len(vectors)), (0, 0)]))
 
 
 def counted(ratings: Ratings, parts: list[Part]) -> dict[str, Any]:
     """The fields of a manifest that follow from the kept rows."""
-    rated, sizes = ratings.rating[ratings.kind != Kind.UNRATED], np.bincount(ratings.user)
+    _, complete, unrated, _ = ratings.kind_bounds()
+    rated, sizes = ratings.rating[:unrated], np.bincount(ratings.user)
     return {
         "kept": len(ratings.kind),
         "rated": len(rated),
-        "complete": int(np.count_nonzero(ratings.kind == Kind.COMPLETE)),
+        "complete": complete,
         "users": len(ratings.user_ids),
         "items": len(ratings.item_ids),
         "mean_rating": float(rated.mean(dtype=np.float64)) if len(rated) else None,

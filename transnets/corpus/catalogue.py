@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from transnets.corpus.reviews import Texts
 from transnets.corpus.tokens import Tokenised, tokenise
-from transnets.corpus.vocabulary import WordCounts
+from transnets.corpus.vocabulary import commonest
 
 MOST_WORDS = 2**16  # tokens have 16 bits
 ROWS = 50_000  # tokenised at once
@@ -34,11 +34,11 @@ def descriptions(catalogue: pa.Table) -> Iterator[Tokenised]:
 
 def with_words(vocabulary: pa.Array, described: list[Tokenised]) -> pa.Array:
     """`vocabulary`, followed by as many of the descriptions' other words as there is room for."""
-    counts = WordCounts()
+    counts = []
     for part in described:
         table = pa.table({"word": part.words, "count": np.bincount(part.tokens, minlength=len(part.words))})
-        counts.add(table.filter(pc.invert(pc.is_in(part.words, vocabulary))))
-    return pa.concat_arrays([vocabulary, counts.commonest(MOST_WORDS - len(vocabulary))[0][1:]])
+        counts.append(table.filter(pc.invert(pc.is_in(part.words, vocabulary))))
+    return pa.concat_arrays([vocabulary, *commonest(counts, MOST_WORDS - len(vocabulary))["word"].chunks])
 
 
 def encoded(described: list[Tokenised], vocabulary: pa.Array) -> Texts:

@@ -12,7 +12,7 @@ from transnets import storage
 from transnets.config import BESIDE, DataSettings, flatten
 from transnets.corpus import folder
 from transnets.corpus.store import FORMAT, Corpus
-from transnets.corpus.vocabulary import vector_lines
+from transnets.corpus.vectors import vector_lines
 from transnets.errors import UserError
 from transnets.reading.catalogue import find_catalogue, read_catalogue, review_files
 from transnets.reading.reviews import check_source, read_reviews

@@ -12,7 +12,7 @@ dropped.parquet                `user_id` and `item_id` of dropped rows: those us
 catalogue.parquet              if one was given: a row for each item; those with no review are numbered last
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -22,8 +22,9 @@ import pyarrow.parquet as pq
 
 from transnets import storage
 from transnets.corpus.reviews import Reviews, Texts
+from transnets.corpus.skip_gram import fit_skip_gram
 from transnets.errors import UserError
-from transnets.stored import Reader, Writer, parsing, verified
+from transnets.stored import Damaged, Reader, Writer, parsing, verified
 
 FORMAT = 2
 
@@ -84,6 +85,7 @@ class Manifest:
     repeater: dict[str, Any] | None = None  # the user with the most repeats: `id`, and those `rows`
     catalogue: dict[str, int] | None = None  # its `rows`, and how many of those items are `reviewed`
     own_splits: bool = False  # whether files gave the splits, and not `settings["split"]`
+    counted_vectors: bool = False  # whether its word vectors are from counts, and not skip-gram's or a file's
 
 
 class Corpus:
@@ -100,10 +102,37 @@ class Corpus:
             self.manifest = Manifest(**dict.fromkeys(("rated", "complete"), fields["kept"]) | fields)
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{url}/manifest.json is not the manifest of a corpus") from error
+        self._other_vectors: str | None = None
         self._text_index = lru_cache(OPEN_SHARDS)(lambda path: pq.read_metadata(self._open(path)))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._other_vectors:
+            return Corpus.with_skip_gram, (Corpus(self.url), self._other_vectors)
         return Corpus, (self.url,)
+
+    def with_skip_gram(self, folder: str) -> "Corpus":
+        """This corpus with the paper's word vectors in place of counted ones. `folder` keeps them."""
+        if not self.manifest.counted_vectors:
+            return self
+        view = object.__new__(Corpus)
+        vars(view).update(vars(self))
+        view.manifest, view._other_vectors = replace(self.manifest, counted_vectors=False), folder
+        try:
+            view.vectors = np.array(
+                Reader.of(folder, "vectors.json", "the vectors", FORMAT).array("vectors.npy")
+            )
+        except Damaged:  # or not there yet
+            view.vectors = self._skip_gram
+            (writer := Writer(folder)).array("vectors.npy", view.vectors)
+            writer.seal("vectors.json", {"format": FORMAT})
+        return view
+
+    @cached_property
+    def _skip_gram(self) -> np.ndarray:
+        """The runs of a comparison or a sweep share one fit."""
+        settings = (self.manifest.settings[name] for name in ("dimensions", "vector_tokens", "seed"))
+        vectors = fit_skip_gram(self.reviews, self.manifest.words, *settings)
+        return np.pad(vectors, [(0, len(self.vectors) - len(vectors)), (0, 0)])
 
     @property
     def parent(self) -> dict[str, Any] | None:
@@ -192,13 +221,14 @@ class Corpus:
     def copy_for_prediction(self, target: Writer, folder: str) -> None:
         """Copy all but the tokenised shards, which only training reads."""
         texts = self.manifest.shards["texts"]
-        paths = [f"arrays/{name}.npy" for name in ARRAYS] + [f"{name}.parquet" for name in TABLES]
+        paths = [f"arrays/{name}.npy" for name in ARRAYS[:-1]] + [f"{name}.parquet" for name in TABLES]
         paths += [path for path in OPTIONAL if path in self.files.checksums]
-        copy = Writer(f"{target.url}/{folder}")
+        writer = Writer(f"{target.url}/{folder}")
         for path in paths + [shard["path"] for shard in texts]:
-            copy.bytes(path, self.files.buffer(path))
-        copy.seal("manifest.json", asdict(self.manifest) | {"shards": {"texts": texts}})
-        target.checksums |= {f"{folder}/{path}": checksum for path, checksum in copy.checksums.items()}
+            writer.bytes(path, self.files.buffer(path))
+        writer.array("arrays/vectors.npy", self.vectors)
+        writer.seal("manifest.json", asdict(self.manifest) | {"shards": {"texts": texts}})
+        target.checksums |= {f"{folder}/{path}": checksum for path, checksum in writer.checksums.items()}
 
     @cached_property
     def _text_starts(self) -> np.ndarray:

@@ -33,12 +33,11 @@ class Changes(NamedTuple):
 
 def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str, Any]]) -> Corpus:
     writer, new = Writer(url), changes.reviews.filter(~_among(changes.reviews["user_id"], changes.forgotten))
-    ratings, texts, replaced = _merged(old, new, changes.forgotten)
+    ratings, serial, texts, replaced = _merged(old, new, changes.forgotten)
     # A forgotten user keeps a number, and so does a word that only they wrote. Neither keeps a name.
     gone, item_ids = _among(ratings.user_ids, changes.forgotten), ratings.item_ids
     ratings = replace(ratings, user_ids=_blanked(ratings.user_ids, gone))
     vocabulary = _blanked(old.vocabulary, unused := _words_only_of(gone, old, texts))
-    _write_shards(writer, parts := cut_parts(ratings, []), texts, old, new["text"].combine_chunks())
 
     arrays = {name: getattr(ratings, name) for name in ("user", "item", "rating", "time", "split")}
     arrays |= {"offsets": texts.offsets, "tokens": texts.tokens, "vectors": old.vectors * ~unused[:, None]}
@@ -61,6 +60,7 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
         writer.array(f"arrays/{name}.npy", values)
     for name, table in tables.items():
         writer.table(f"{name}.parquet", table)
+    _write_shards(writer, parts := cut_parts(ratings), serial, texts, old, new["text"].combine_chunks())
 
     dropped = Counter(old.manifest.dropped) + changes.dropped + Counter(replaced=replaced)
     scale = old.manifest.scale
@@ -84,8 +84,8 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
     return Corpus(url)
 
 
-def _merged(old: Corpus, new: pa.Table, forgotten: pa.Array) -> tuple[Ratings, Texts, int]:
-    """The rows that stay and the new ones, their tokens, and how many old rows have been replaced.
+def _merged(old: Corpus, new: pa.Table, forgotten: pa.Array) -> tuple[Ratings, np.ndarray, Texts, int]:
+    """The rows that stay and the new ones, their serials and tokens, and how many old rows are replaced.
 
     A row's serial is its place among all the old rows and then the new.
     """
@@ -126,11 +126,9 @@ def _merged(old: Corpus, new: pa.Table, forgotten: pa.Array) -> tuple[Ratings, T
         )
         learnt = np.isin(pairs[rows], pairs[:count][before.split == Split.TRAIN])
         split[learnt] = Split.TRAIN  # the weights know these pairs, so they can never be held out
-    nowhere, sizes = np.zeros(len(rows), np.int64), TOKEN_BYTES * np.diff(texts.offsets)
-    ratings = Ratings(
-        user_ids, item_ids, user, item, rating[rows], time, split, kind[rows], nowhere, rows, sizes
-    )
-    return ratings, texts, int(np.count_nonzero(~kept & ~gone[pairs >> 32]))
+    sizes = TOKEN_BYTES * np.diff(texts.offsets)
+    ratings = Ratings(user_ids, item_ids, user, item, rating[rows], time, split, kind[rows], sizes)
+    return ratings, rows, texts, int(np.count_nonzero(~kept & ~gone[pairs >> 32]))
 
 
 def _words_only_of(users: np.ndarray, old: Corpus, kept: Texts) -> np.ndarray:
@@ -143,14 +141,14 @@ def _words_only_of(users: np.ndarray, old: Corpus, kept: Texts) -> np.ndarray:
     return unused
 
 
-def _write_shards(writer: Writer, parts: list[Part], texts: Texts, old: Corpus, wording: pa.Array) -> None:
+def _write_shards(
+    writer: Writer, parts: list[Part], serials: np.ndarray, texts: Texts, old: Corpus, wording: pa.Array
+) -> None:
     count = len(old.reviews.user)
     with Progress("writing shards", len(texts), "rows") as progress:
         for part in parts:
-            is_new = part.serial >= count
-            both = pa.concat_arrays(
-                [old.texts(part.serial[~is_new]), wording.take(part.serial[is_new] - count)]
-            )
+            is_new = (serial := serials[part.rows.start : part.rows.stop]) >= count
+            both = pa.concat_arrays([old.texts(serial[~is_new]), wording.take(serial[is_new] - count)])
             write_texts(writer, part, both.take(interleaving(is_new)))
             write_examples(writer, part, texts.take(np.array(part.rows)))
             progress.advance(len(part.rows))

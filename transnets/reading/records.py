@@ -62,6 +62,22 @@ def is_parquet(file: SourceFile) -> bool:
     )
 
 
+@contextmanager
+def unpacked(url: str) -> Iterator[IO[bytes]]:
+    """A file's content, whether it is compressed or not."""
+    try:
+        with open_file(url) as packed:
+            head = (stream := io.BufferedReader(Unpacked(url, packed, packed))).peek()
+            unpack = _unpacker(head)
+            yield io.BufferedReader(Unpacked(url, unpack(stream), stream)) if unpack else stream
+    except DAMAGE as error:
+        raise UserError(f"cannot read {url}: {error}") from None
+
+
+def _unpacker(head: bytes) -> Callable[[IO[bytes]], Any] | None:
+    return next((unpack for magic, unpack in UNPACKERS.items() if re.match(magic, head)), None)
+
+
 def read_records(
     file: SourceFile, settings: SourceSettings, needs: Sequence[str], starts: bool = False
 ) -> Generator[Records, None, None]:
@@ -99,7 +115,7 @@ class _Reader:
         for magic, cause in REFUSED.items():
             if re.match(magic, head):
                 raise UserError(f"{name} {cause}")
-        if unpack := next((unpack for magic, unpack in UNPACKERS.items() if re.match(magic, head)), None):
+        if unpack := _unpacker(head):
             yield from inner.read(name, unpack(stream), stream)
         elif head[257:263] in (b"ustar\0", b"ustar "):
             with tarfile.open(fileobj=stream, mode="r|") as tar:

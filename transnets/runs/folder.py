@@ -3,6 +3,7 @@
 run.json          its format, its corpus and every setting; marks the folder as a run
 settings.yaml     the settings, as `--config` takes them
 terms/            the closed-form terms, while the network trains
+vectors/          the word vectors of the paper's recipe
 checkpoint_*/     the best and the latest checkpoint
 tensorboard/      event files
 ranker/           the same two for the ranker

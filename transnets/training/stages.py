@@ -15,7 +15,7 @@ from transnets.evaluation.assess import against_parent, assess, parts
 from transnets.evaluation.metrics import errors
 from transnets.evaluation.quality import ranking_quality
 from transnets.evaluation.report import verdict
-from transnets.models.registry import departures, inherit
+from transnets.models.registry import departures, find_model, inherit
 from transnets.permissions import confine
 from transnets.predictor.known import FEWEST_ROWS, Known, can_rate, common_reviews, reviews_for
 from transnets.predictor.predictor import Predictor
@@ -78,7 +78,9 @@ def trained(run: RunFolder, only: Metric | None = None) -> bool:
 
 
 def _terms(run: RunFolder, corpus: Corpus) -> Predictor:
-    """Fitted once, for all workers."""
+    """Fitted once, for all workers. So are the paper's word vectors."""
+    if (settings := run.settings()).recipe == "paper" and find_model(settings.model.name).reads:
+        corpus = corpus.with_skip_gram(f"{run.url}/vectors")
     with suppress(Damaged):
         return Predictor.load_terms(f"{run.url}/terms", corpus)
     (predictor := Predictor.fit(run.settings(), corpus, _rating_parent(run, corpus))).save(f"{run.url}/terms")
