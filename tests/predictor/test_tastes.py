@@ -19,7 +19,8 @@ from transnets.evaluation.report import describe
 from transnets.kernels.ridge import solve_each
 from transnets.predictor.known import Known
 from transnets.predictor.predictor import Predictor
-from transnets.predictor.traits import fit_traits
+from transnets.predictor.tastes import TERMS, _Regressions
+from transnets.predictor.traits import GROWTH, fit_traits
 
 KINDS = ["hoppy bitter pine", "sweet malt toffee", "sour tart cherry", "dark roast coffee"]
 QUICK = {"train.max_steps": 5, "model.traits": 12, "model.document_tokens": 30}
@@ -163,6 +164,43 @@ def test_under_a_split_by_time_no_later_rating_reaches_a_training_example(tmp_pa
     early = (times <= middle) & (times > times.min())
     np.testing.assert_allclose(found[0][early], found[1][early], atol=1e-5)
     assert np.abs(found[0] - found[1]).max() > 0.1
+
+
+@pytest.fixture(scope="module")
+def dated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dated")
+    data = DataSettings(source=write_reviews(folder / "reviews.jsonl", beers()), split="time")
+    return Predictor.fit(settings_with(QUICK), build_corpus(data, str(folder / "corpus")))
+
+
+@pytest.mark.parametrize("side", ["user", "item"])
+def test_traits_so_far_are_those_of_most_of_the_owners_earlier_rows(dated, side):
+    known, traits = dated.known, fit_traits(dated.known, side, 12)
+    owners, times = getattr(known.reviews, side), known.reviews.time
+    table, lines = traits.so_far(known, side, np.unique(owners[known.rows]))
+    for row in known.rows[::150]:
+        own = known.index.members(side, owners[row])
+        earlier = own[times[own].argsort()][: np.count_nonzero(times[own] < times[row])]
+        counts = range(int(np.ceil(len(earlier) / GROWTH / 1.2)), len(earlier) + 1)
+        pasts = (Known(known.corpus, known.reviews, earlier[:count], known.limit) for count in counts)
+        assert any(np.allclose(traits.of(past, side, owners[[row]]), table[lines[row]]) for past in pasts)
+
+
+@pytest.mark.parametrize("side", TERMS.values())
+def test_under_a_split_by_time_no_later_row_reaches_a_tastes_example(dated, side):
+    known, taste = dated.known, dated.tastes["taste"]
+    tastes = taste._replace(traits=fit_traits(known, "item" if side == "user" else "user", 12))
+    middle, owners = np.median(known.reviews.time), np.arange(len(known.index.sizes(side)) - 1)
+    past = Known(known.corpus, known.reviews, known.rows[known.reviews.time[known.rows] <= middle], 30)
+    found = []
+    for each in known, past:
+        regressions = _Regressions(each, replace(dated, known=each).biases, side, owners, tastes, taste)
+        examples = regressions.features[regressions.others], regressions.other_bias, regressions.scales
+        times = known.reviews.time[regressions.rows]
+        kept = (times <= middle) & (times > times.min())  # the first has only the whole mean to go by
+        found.append(np.column_stack([*examples, regressions.targets])[kept])
+    assert found[0].any(axis=0).sum() > 10
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 def test_under_a_split_by_time_a_learners_documents_hold_only_earlier_reviews(tmp_path):

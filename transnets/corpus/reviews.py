@@ -6,10 +6,9 @@ from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 UNKNOWN = 0  # the token of every word outside the vocabulary; its vector is zero
-NO_TIME = np.iinfo(np.int64).min
+NO_TIME, NOW = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
 class Split(IntEnum):
@@ -46,9 +45,17 @@ class Texts:
         return cls(lambda: np.concatenate([p.tokens[p.offsets[0] : p.offsets[-1]] for p in parts]), offsets)
 
     def take(self, rows: np.ndarray) -> "Texts":
-        every = pa.LargeListArray.from_arrays(self.offsets, self.tokens)
-        taken = every.take(rows)
-        return Texts(taken.values.to_numpy(), taken.offsets.to_numpy())
+        from transnets.kernels.bags import stretches  # imports Numba, which opening a corpus does not need
+
+        starts = self.offsets[rows]
+        tokens, offsets = stretches(self.tokens, starts, self.offsets[1:][rows] - starts)
+        tokens.flags.writeable = offsets.flags.writeable = False  # as a corpus's, so kernels compile once
+        return Texts(tokens, offsets)
+
+
+def or_now(times: np.ndarray) -> np.ndarray:
+    """A row that came after training with no time is the newest."""
+    return np.where(times == NO_TIME, NOW, times)
 
 
 def interleaving(new: np.ndarray) -> np.ndarray:

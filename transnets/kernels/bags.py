@@ -115,3 +115,15 @@ def distinct_phrases(tokens: np.ndarray, offsets: np.ndarray, slots: int) -> tup
                 last[slot] = row
         ends[row + 1] = count
     return found[:count], ends
+
+
+@njit(cache=True, nogil=True)
+def stretches(tokens: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """These stretches of `tokens` end to end, and their offsets. Arrow's `take` is many times as slow."""
+    found, offsets = np.empty(lengths.sum(), tokens.dtype), np.zeros(len(starts) + 1, np.int64)
+    for row, start in enumerate(starts):
+        offsets[row + 1] = offsets[row] + lengths[row]
+        source, target = tokens[start : start + lengths[row]], found[offsets[row] : offsets[row + 1]]
+        for place in range(len(target)):
+            target[place] = source[place]
+    return found, offsets

@@ -1,7 +1,7 @@
 """A ridge regression for every owner at once. Owners with about as many rows are solved as one batch."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from transnets.kernels.threads import in_threads
 
 BATCH_NUMBERS = 2**20  # in a batch's design matrices, so that they stay in the cache
+ROUNDING = 4e-6  # keeps the products of a very long history positive definite
 SIZES_AN_OCTAVE = 4  # so a tenth of the rows, on average, are padding
 
 
@@ -21,34 +22,35 @@ class Solution(NamedTuple):
 
 
 def solve_each(
-    starts: np.ndarray, design: Callable[[Tensor], Tensor], width: int, targets: np.ndarray, full: bool = True
+    starts: np.ndarray, design: Callable[[Tensor], Tensor], width: int, targets: np.ndarray, wanted: int = 4
 ) -> Solution:
     """For each owner, the w that minimises |design(rows) w − targets[rows]|² + |w|².
 
     Owner o has the rows from `starts[o]` up to `starts[o + 1]`. `design` takes row numbers of any shape, and
-    returns new float32 features along one more axis. Unless `full`, only `weights` are worked out.
+    returns new float32 features along one more axis. Only the first `wanted` fields need be worked out.
     """
-    wanted = torch.from_numpy(targets.astype(np.float32))
+    given = torch.from_numpy(targets.astype(np.float32))
     weights = np.zeros((len(starts) - 1, width), np.float32)
     errors, leverages = np.zeros((2, len(targets)), np.float32)
 
     def solve(owners: np.ndarray) -> Tensor | float:
         rows, real = _padded(starts, owners)
-        features, values = design(rows).mul_(real[..., None]), (wanted[rows] * real)[..., None]
+        features, values = design(rows).mul_(real[..., None]), (given[rows] * real)[..., None]
+        places, learnt = rows[real].numpy(), cast(Tensor | float, 0.0)
         if rows.shape[1] < width:  # the same solution, from the smaller matrix
-            gains = _inverse(features @ features.mT) @ features
-            solved = gains.mT @ values
+            inverse = _inverse(features @ features.mT)
+            solved = features.mT @ (left := inverse @ values)
+            leverages[places] = (1 - inverse.diagonal(dim1=1, dim2=2))[real].numpy()
+            if wanted > 3:
+                learnt = (inverse @ features).flatten(0, 1).T @ features.flatten(0, 1)
         else:
             covariance = _inverse(features.mT @ features)
-            gains = features @ covariance if full else features
-            solved = covariance @ (features.mT @ values)
-        weights[owners] = solved[..., 0].numpy()
-        if not full:
-            return 0.0
-        places = rows[real].numpy()
-        errors[places] = (values - features @ solved)[..., 0][real].numpy()
-        leverages[places] = torch.linalg.vecdot(features, gains)[real].numpy()
-        return gains.flatten(0, 1).T @ features.flatten(0, 1)
+            left = values - features @ (solved := covariance @ (features.mT @ values))
+            learnt = len(owners) * torch.eye(width) - covariance.sum(dim=0)
+            if wanted > 2:
+                leverages[places] = torch.linalg.vecdot(features, features @ covariance)[real].numpy()
+        weights[owners], errors[places] = solved[..., 0].numpy(), left[..., 0][real].numpy()
+        return learnt
 
     learnt = torch.zeros(width, width, dtype=torch.float64)
     for part in in_threads(solve, list(_batches(np.diff(starts), width))):
@@ -57,8 +59,8 @@ def solve_each(
 
 
 def _inverse(products: Tensor) -> Tensor:
-    products.diagonal(dim1=1, dim2=2).add_(1)
-    return torch.linalg.inv(products)
+    products.diagonal(dim1=1, dim2=2).mul_(1 + ROUNDING).add_(1)
+    return torch.cholesky_inverse(torch.linalg.cholesky(products))
 
 
 def _batches(counts: np.ndarray, width: int) -> Iterator[np.ndarray]:

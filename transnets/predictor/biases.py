@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from transnets.corpus.reviews import Reviews, Split
+from transnets.corpus.reviews import Reviews, Split, or_now
 
 SHRINKAGE_RANGE = (2.0**-3, 2.0**15)
 TOLERANCE = 1e-4  # fitting ends when no item's bias moves by more than this share of the ratings' spread
@@ -83,7 +83,8 @@ class Biases:
     def refit(self, shrinkage: Shrinkage) -> None:
         """Solve for users and for items in turn, starting from the present values."""
         self.shrinkage = shrinkage
-        vars(self).pop("parts_left_out", None)
+        for derived in ("parts_left_out", "so_far"):
+            vars(self).pop(derived, None)
         for _ in range(MOST_SWEEPS):
             before = self.item
             self.item = _sums(self._items, self._users, self._centred, self.user, len(self.item))
@@ -110,13 +111,14 @@ class Biases:
             Effects(0.0, 0 * self.user, self.item, of_item.astype(np.float32)),
         )
 
+    @cached_property
     def so_far(self) -> np.ndarray:
         """float32 [5, reviews]: for each of `rows`, as the earlier ones alone would have it.
 
         These are the mean, the user's and the item's bias, and their numbers of ratings.
         """
         reviews, found = self.reviews, np.zeros((5, len(self.reviews.user)), np.float32)
-        rows = self.rows[np.argsort(reviews.time[self.rows], kind="stable")]
+        rows = self.rows[np.argsort(or_now(reviews.time[self.rows]), kind="stable")]
         found[:, rows] = _running(
             reviews.user[rows], reviews.item[rows], reviews.rating[rows], self.mean, *self.shrinkage
         )

@@ -94,6 +94,6 @@ class _Factors:
         )
         features, places = torch.from_numpy(table * root), torch.from_numpy(others)
         solution = solve_each(
-            starts, lambda rows: torch.embedding(features, places[rows]), len(root), targets, False
+            starts, lambda rows: torch.embedding(features, places[rows]), len(root), targets, wanted=1
         )
         self.tables[side] = np.pad(solution.weights * root, ((0, 1), (0, 0)))

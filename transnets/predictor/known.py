@@ -84,6 +84,11 @@ class Known:
             return None
         return {side: (self.index.sizes(side) > 0) & (self.worded.sizes(side) == 0) for side in SIDES}
 
+    @property
+    def causal(self) -> bool:
+        """Whether a training example may know only earlier reviews."""
+        return self.corpus.manifest.settings["split"] == "time"
+
     def pairs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.reviews.user[rows], self.reviews.item[rows]
 

@@ -91,7 +91,7 @@ class Predictor:
     def _fit_terms(self, tuned: dict[str, Tastes] | None = None) -> None:
         model, reviews = self.settings.model, self.known.reviews
         if model.word_layer and self.reads_text and reviews.complete:
-            self.words = fit_words(self.biases, len(self.corpus.vectors), model.penalty, self.causal)
+            self.words = fit_words(self.biases, len(self.corpus.vectors), model.penalty, self.known.causal)
             self.word_outputs = self.words.read(reviews.texts)
         if tuned and self.corpus.parent:
             self.tastes = carry_over(tuned, self.known, self.biases)
@@ -170,7 +170,7 @@ class Predictor:
                     side, self.bias_parts[side].left_out[rows], others
                 )
         for column, name in enumerate(TERMS, 4):
-            if name in self.tastes and not self.causal:
+            if name in self.tastes and not self.known.causal:
                 term = self.tastes[name].effects(TERMS[name]).predict(users, items, own)
                 context[:, column] = 3 * term / (self.deviation or 1)
         return context
@@ -179,13 +179,13 @@ class Predictor:
         """For training examples: the part of each rating that the network need not predict, and the context.
 
         With its own rating inside these, an example would have nothing left to teach. If `causal`, they hold
-        no later rating either. That rules out the tastes, whose traits sum up whole histories.
+        no later rating either. That rules out the tastes, each of which has learnt from a whole history.
         """
         if not self.settings.model.biases:
             return None, None
         base, reviews = self.biases.effects(), self.known.reviews
-        if self.causal:
-            mean, *found = self.biases.so_far()
+        if self.known.causal:
+            mean, *found = self.biases.so_far
             context = np.zeros((len(mean), CONTEXT), np.float32)
             for side in range(2):
                 context[:, side:4:2] = self._standing(side, *found[side::2])
@@ -290,11 +290,6 @@ class Predictor:
         """Whether two users may have the items in different orders."""
         return bool(self.weights["network"].weight or (self.base and self.base.products))
 
-    @property
-    def causal(self) -> bool:
-        """Whether a training example may know only earlier reviews."""
-        return self.corpus.manifest.settings["split"] == "time"
-
     @cached_property
     def deviation(self) -> float:
         """The standard deviation of the training ratings."""
@@ -394,7 +389,7 @@ class Predictor:
         masks = {}
         for side in SIDES:
             rows = np.bincount(sizes := self.known.worded.sizes(side), sizes).cumsum()
-            fewest = max(rows.searchsorted(UNUSUAL * rows[-1]) - 1, self.causal)  # beside the example's own
+            fewest = max(rows.searchsorted(UNUSUAL * rows[-1]) - 1, self.known.causal)  # beside the example's own
             masks[side] = (sizes < fewest) | (self.known.textless[side] if self.known.textless else False)
         return masks
 

@@ -49,40 +49,48 @@ class Tastes(NamedTuple):
 
 
 class _Regressions:
-    """Those of `owners`, on the ratings less the other side's biases and the `earlier` term."""
+    """Those of `owners`, on the ratings less the other side's biases and the `earlier` term.
+
+    If the run is causal, a row has the other side's traits and bias as they stood before it. The earlier
+    term has learnt from later rows, and so is left in.
+    """
 
     def __init__(
-        self, known: Known, biases: Biases, side: Side, owners: np.ndarray, earlier: Tastes | None
+        self, known: Known, biases: Biases, side: Side, owners: np.ndarray, of: Tastes, earlier: Tastes | None
     ) -> None:
         self.known, self.biases, self.side, self.owners = known, biases, side, owners
         reviews, other = known.reviews, OTHER[side]
         self.starts, self.rows = known.rated.grouped(side, owners)
         self.places = np.repeat(np.arange(len(owners)), np.diff(self.starts))
-        self.others = getattr(reviews, other)[self.rows]
-        left_out = {
-            name: part[biases.rows.searchsorted(self.rows)]
-            for name, part in zip(SIDES, biases.parts_left_out, strict=True)
-        }
-        self.own_bias, self.other_bias = left_out[side], left_out[other]
-        self.targets = reviews.rating[self.rows] - biases.mean - self.other_bias
+        used, self.others = np.unique(others := getattr(reviews, other)[self.rows], return_inverse=True)
+        own, theirs = (biases.parts_left_out[SIDES.index(each)] for each in (side, other))
+        self.own_bias, self.other_bias = (each[biases.rows.searchsorted(self.rows)] for each in (own, theirs))
         self.scales = np.ones(len(self.rows), np.float32)  # a noisy user's ratings say less about an item
-        if earlier:
+        if known.causal:
+            traits, lines = of.traits.so_far(known, other, used)
+            self.features, self.others = np.pad(traits, [(0, 0), (2, 0)]), lines[self.rows]
+            self.features[1:, 0] = 1
+            self.own_bias *= self.others > 0
+            mean, self.other_bias = (biases.so_far[line, self.rows] for line in (0, 1 + SIDES.index(other)))
+        else:
+            self.features, mean = of.features[used], biases.mean
+            self.features[:, 1] = 0
+        self.targets = reviews.rating[self.rows] - mean - self.other_bias
+        if earlier and not known.causal:
             self.targets -= earlier.left_out[self.rows]
-            self.scales = earlier.noise[self.others] ** -0.5
+            self.scales = earlier.noise[others] ** -0.5
 
-    def solve(self, tastes: Tastes) -> Solution:
+    def solve(self, tastes: Tastes, wanted: int = 4) -> Solution:
         """A row's features have the bias that the other side would have without that row's rating."""
-        used, places = np.unique(self.others, return_inverse=True)
-        root, features = torch.tensor(tastes.root), torch.from_numpy(tastes.features[used])
-        features[:, 1] = 0
-        features, others, scales = features @ root, torch.from_numpy(places), torch.from_numpy(self.scales)
-        bias = torch.from_numpy(_as_trait(self.other_bias, tastes.bias))
+        root, others, scales = torch.tensor(tastes.root), *map(torch.from_numpy, (self.others, self.scales))
+        features = torch.from_numpy(self.features) @ root
+        bias = torch.from_numpy(_as_trait(self.other_bias, tastes.bias) * self.features[self.others, 0])
 
         def design(rows: Tensor) -> Tensor:
             found = torch.embedding(features, others[rows]).addcmul_(bias[rows, None], root[1])
             return found.mul_(scales[rows, None])
 
-        return solve_each(self.starts, design, len(root), self.targets * self.scales)
+        return solve_each(self.starts, design, len(root), self.targets * self.scales, wanted)
 
     def variances(self, solution: Solution) -> tuple[float, np.ndarray]:
         """Of the noise: everyone's, and each owner's as a multiple of that."""
@@ -123,6 +131,7 @@ class _Regressions:
         tastes.left_out[unrated] = tastes.effects(self.side).predict(*known.pairs(unrated))
         errors = solution.errors / (1 - solution.leverages) / self.scales
         tastes.left_out[self.rows] = gain * (self.targets - errors - self.own_bias)
+        rows = unrated if known.causal else rows  # those whose own review is in the traits
         others = np.unique(getattr(reviews, other)[rows])
         tastes.left_out[rows] += tastes.traits.shifts(known, other, others, tastes.weights[:, 2:])[rows]
         return tastes
@@ -141,7 +150,7 @@ def fit_tastes(
             continue
         blank = _blank(known, biases, side, width)
         regressions = _Regressions(
-            known, biases, side, np.arange(len(blank.weights) - 1), fitted.get("taste")
+            known, biases, side, np.arange(len(blank.weights) - 1), blank, fitted.get("taste")
         )
         best, most = None, 0.0
         with Progress(name, MOST_ROUNDS, "rounds") as progress:
@@ -193,8 +202,8 @@ def fold_in(
         tastes.features[changed[other]] = _features(
             tastes.traits, tastes.bias, known, biases, other, changed[other]
         )
-        regressions = _Regressions(known, biases, side, changed[side], folded.get("taste"))
-        folded[name] = regressions.fill(tastes, regressions.solve(tastes))
+        regressions = _Regressions(known, biases, side, changed[side], tastes, folded.get("taste"))
+        folded[name] = regressions.fill(tastes, regressions.solve(tastes, wanted=3))
     return folded
 
 

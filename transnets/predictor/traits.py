@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from transnets.corpus.histories import OTHER, Side
+from transnets.corpus.reviews import or_now
 from transnets.kernels.profiles import profiles, shifts
 from transnets.kernels.threads import in_threads
 from transnets.predictor.known import Known
@@ -22,6 +23,8 @@ LENGTHS = {"item": (1.0, 0.5, 0.2), "user": (0.5, 0.6, 0.3)}
 CHUNK_ROWS = 50_000  # whose tokens are copied at once
 SAMPLE_ENTRIES = 8_000_000  # of the profiles, from which the components are found
 SAMPLE_ROWS = 100_000  # in which the words' rarity is counted
+GROWTH = 1.5
+STAGES = np.unique(np.floor(GROWTH ** np.arange(54)).astype(int))
 SPARE_COMPONENTS, POWER_STEPS = 16, 2
 
 
@@ -45,13 +48,35 @@ class Traits(NamedTuple):
 
     def of(self, known: Known, side: Side, owners: np.ndarray) -> np.ndarray:
         """float32 [owners, width]."""
+        chunks = _chunks(known, side, owners)
+        parts = in_threads(lambda chunk: self._of(known, side, *known.index.grouped(side, chunk)), chunks)
+        return np.concatenate([*parts])
 
-        def traits(chunk: np.ndarray) -> np.ndarray:
-            starts, _, bags = _bags(known, side, chunk, self.edges)
-            pairs = zip(self[:3], bags, strict=True)
-            return np.hstack([each.of(_matrix(starts, bag, each.weights)) for each, bag in pairs])
+    def so_far(self, known: Known, side: Side, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A table of traits; and for each review of `owners`, its owner's line as earlier rows alone have it.
 
-        return np.concatenate([*in_threads(traits, _chunks(known, side, owners))], dtype=np.float32)
+        An owner gets a new line whenever its rows have grown by GROWTH. Line 0 is for those with no rows.
+        """
+
+        def stages(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            starts, rows = known.index.grouped(side, chunk)
+            firsts = np.repeat(starts[:-1], np.diff(starts))
+            rows = rows[np.lexsort((or_now(known.reviews.time[rows]), firsts))]
+            turn = np.arange(len(rows)) - firsts
+            begins = np.isin(turn, STAGES)
+            ends = np.append(0, turn[begins].cumsum())
+            earlier = rows[np.arange(ends[-1]) + np.repeat(firsts[begins] - ends[:-1], turn[begins])]
+            return self._of(known, side, ends, earlier), rows[turn > 0], begins.cumsum()[turn > 0] - 1
+
+        tables, lines = [self.of(known, side, np.array([-1]))], np.zeros(len(known.reviews.user), np.int32)
+        for table, rows, own in in_threads(stages, _chunks(known, side, owners)):
+            lines[rows] = own + sum(map(len, tables))
+            tables.append(table)
+        return np.concatenate(tables), lines
+
+    def _of(self, known: Known, side: Side, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        pairs = zip(self[:3], _bags(known, side, rows, self.edges), strict=True)
+        return np.hstack([each.of(_matrix(starts, bag, each.weights)) for each, bag in pairs], dtype=np.float32)
 
     def shifts(self, known: Known, side: Side, owners: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """For each review of `owners`, the change in its owner's traits without it. Elsewhere 0.
@@ -62,7 +87,8 @@ class Traits(NamedTuple):
         ends = np.cumsum([len(each.centre) for each in self[:3]])
 
         def shift(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            starts, rows, bags = _bags(known, side, chunk, self.edges)
+            starts, rows = known.index.grouped(side, chunk)
+            bags = _bags(known, side, rows, self.edges)
             kinds = zip(self[:3], bags, np.hsplit(directions[others[rows]], ends), strict=False)
             parts = [shifts(starts, *bag, *map(np.array, each), along.copy()) for each, bag, along in kinds]
             return rows, np.sum(parts, axis=0)
@@ -83,7 +109,8 @@ def fit_traits(known: Known, side: Side, width: int) -> Traits:
     owners = random.permutation(np.flatnonzero(sizes))
     samples: list[list[csr_array]] = [[], [], []]
     for chunk in _chunks(known, side, owners):
-        starts, _, bags = _bags(known, side, chunk, edges)
+        starts, rows = known.index.grouped(side, chunk)
+        bags = _bags(known, side, rows, edges)
         wanting = [kind for kind, sample in enumerate(samples) if sum(m.nnz for m in sample) < SAMPLE_ENTRIES]
         for kind in wanting:
             samples[kind].append(_matrix(starts, bags[kind], weights[kind]))
@@ -135,12 +162,9 @@ def _chunks(known: Known, side: Side, owners: np.ndarray) -> list[np.ndarray]:
     return np.split(owners, 1 + np.flatnonzero(np.diff(chunk)))
 
 
-def _bags(
-    known: Known, side: Side, owners: np.ndarray, edges: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-    """Where the rows of `owners` start, the rows, and each kind's tokens and offsets."""
-    starts, rows = known.index.grouped(side, owners)
+def _bags(known: Known, side: Side, rows: np.ndarray, edges: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each kind's tokens and offsets."""
     texts, single = known.tokens(rows), np.arange(len(rows) + 1)
     peers, periods = getattr(known.reviews, OTHER[side])[rows], edges.searchsorted(known.reviews.time[rows])
     bags = (texts.tokens, texts.offsets), (peers, single), (periods, single)
-    return starts, rows, [(tokens.astype(np.int32), np.array(offsets)) for tokens, offsets in bags]
+    return [(tokens.astype(np.int32), np.array(offsets)) for tokens, offsets in bags]

@@ -142,7 +142,7 @@ def fit_words(biases: Biases, words: int, penalty: float = 1.0, causal: bool = F
     texts, rows, worded = biases.reviews.texts, biases.rows, biases.reviews.worded[biases.rows]
     rarity = word_rarity(texts, rows[worded], words)
     counts, pools = Bags(texts, rows, rarity), poolings(biases, causal)
-    known = np.stack([np.ones(len(rows)), *(biases.so_far()[1:3, rows] if causal else biases.parts_left_out)])
+    known = np.stack([np.ones(len(rows)), *(biases.so_far[1:3, rows] if causal else biases.parts_left_out)])
     inverse, priors = np.linalg.pinv(known @ known.T), POOLED_PRIORS / max(penalty, 1e-3) ** 0.5
 
     def mean(values: np.ndarray) -> np.ndarray:

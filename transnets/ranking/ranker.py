@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from transnets.corpus.reviews import NO_TIME, Reviews, Texts
+from transnets.corpus.reviews import NO_TIME, Reviews, Texts, or_now
 from transnets.ranking import signals
 from transnets.ranking.blend import COLUMNS, NEIGHBOURS, TERMS, Blend, weights
 from transnets.ranking.items import (
@@ -35,7 +35,7 @@ from transnets.ranking.items import (
 from transnets.ranking.lists import Limits, Lister, Top, best, stacked
 from transnets.ranking.network import Design, Network, gap_steps
 from transnets.ranking.signals import Profiles
-from transnets.ranking.timeline import LENGTH, Histories, Timeline, liking, or_now
+from transnets.ranking.timeline import LENGTH, Histories, Timeline, liking
 from transnets.ranking.words import Lexicon, Words, mixed
 from transnets.stored import Reader, Writer
 

@@ -9,20 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from transnets.corpus.hashing import hash_strings
-from transnets.corpus.reviews import NO_TIME, Reviews, Split, Texts
+from transnets.corpus.reviews import NO_TIME, NOW, Reviews, Split, Texts, or_now
 
 LENGTH = 64  # of a user's latest rows, which are all that a ranker reads
 LIKED = 0.75  # of the way up the scale: 4 stars of 1 to 5
-NOW = np.iinfo(np.int64).max
 FIELDS: dict[str, Any] = {"item": np.int32(-1), "rating": np.float32(np.nan), "time": np.int64(NO_TIME)}
 
 
 def no_texts(count: int) -> Texts:
     return Texts(np.zeros(0, np.uint16), np.zeros(count + 1, np.int64))
-
-
-def or_now(times: np.ndarray) -> np.ndarray:
-    return np.where(times == NO_TIME, NOW, times)
 
 
 def picked(lists: Sequence[np.ndarray], part: slice | np.ndarray) -> list[np.ndarray]:

@@ -40,7 +40,7 @@ class RatingLearner:
                 known.limit,
                 device,
                 agreement(self.group, device),
-                predictor.causal,
+                known.causal,
                 listed=known.listed,
             )
         self.predictor = replace(predictor, known=known, load_model=lambda: self.model)
