@@ -14,7 +14,7 @@ from transnets.config import TrainSettings
 from transnets.ranking.timeline import Timeline
 from transnets.ranking.words import Words
 from transnets.stored import Reader, Writer
-from transnets.training.ranking import RankingLearner, SampledSoftmax, best_network, train_network
+from transnets.training.ranking import RankingLearner, SampledSoftmax, Windows, best_network, train_network
 
 
 def test_an_epoch_holds_every_pair_of_successive_training_rows():
@@ -25,6 +25,17 @@ def test_an_epoch_holds_every_pair_of_successive_training_rows():
     paired = sequence[:, 1:] == sequence[:, :-1]
     assert (np.diff(places)[paired] == 1).all()
     assert set(places[:, :-1][paired]) == set(np.flatnonzero(np.diff(timeline.reviews.user[rows]) == 0))
+
+
+def test_an_update_adds_steps_on_the_latest_rows_to_an_epoch():
+    reviews = shop(users=3000)
+    timeline, words = Timeline(reviews), Words.fit(reviews, None, TOKENS)
+    usual, order = (Windows(timeline, words, SMALL, 0, update) for update in (False, True))
+    places = order.read(0, order.epoch_steps, slice(0, order.lanes))["place"].to_numpy()
+    assert len(np.unique(places)) == len(timeline.training)
+    times = reviews.time[timeline.training]
+    late = times[places].reshape(order.epoch_steps, -1).min(axis=1) > np.quantile(times, 0.85)
+    assert late.sum() == order.epoch_steps - usual.epoch_steps == pytest.approx(len(late) / 5, abs=2)
 
 
 def test_the_sampled_softmax_has_the_gradients_of_cross_entropy():

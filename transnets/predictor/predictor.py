@@ -389,7 +389,9 @@ class Predictor:
         masks = {}
         for side in SIDES:
             rows = np.bincount(sizes := self.known.worded.sizes(side), sizes).cumsum()
-            fewest = max(rows.searchsorted(UNUSUAL * rows[-1]) - 1, self.known.causal)  # beside the example's own
+            fewest = max(
+                rows.searchsorted(UNUSUAL * rows[-1]) - 1, self.known.causal
+            )  # beside the example's own
             masks[side] = (sizes < fewest) | (self.known.textless[side] if self.known.textless else False)
         return masks
 

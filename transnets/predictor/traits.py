@@ -76,7 +76,9 @@ class Traits(NamedTuple):
 
     def _of(self, known: Known, side: Side, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
         pairs = zip(self[:3], _bags(known, side, rows, self.edges), strict=True)
-        return np.hstack([each.of(_matrix(starts, bag, each.weights)) for each, bag in pairs], dtype=np.float32)
+        return np.hstack(
+            [each.of(_matrix(starts, bag, each.weights)) for each, bag in pairs], dtype=np.float32
+        )
 
     def shifts(self, known: Known, side: Side, owners: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """For each review of `owners`, the change in its owner's traits without it. Elsewhere 0.
@@ -162,7 +164,9 @@ def _chunks(known: Known, side: Side, owners: np.ndarray) -> list[np.ndarray]:
     return np.split(owners, 1 + np.flatnonzero(np.diff(chunk)))
 
 
-def _bags(known: Known, side: Side, rows: np.ndarray, edges: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _bags(
+    known: Known, side: Side, rows: np.ndarray, edges: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each kind's tokens and offsets."""
     texts, single = known.tokens(rows), np.arange(len(rows) + 1)
     peers, periods = getattr(known.reviews, OTHER[side])[rows], edges.searchsorted(known.reviews.time[rows])

@@ -15,6 +15,7 @@ from torch import Tensor
 from transnets.config import TrainSettings
 from transnets.corpus.reviews import NO_TIME, Split
 from transnets.ranking.baselines import Popularity, Sequential
+from transnets.ranking.items import newest
 from transnets.ranking.lists import Lister, gains, ranks
 from transnets.ranking.network import Design, Events, Network, gap_steps, rating_steps
 from transnets.ranking.ranker import Ranker
@@ -32,6 +33,8 @@ VALIDATION_ROWS = 4096
 FEWEST_LANES, FEWEST_STEPS = 8, 32  # a small corpus has smaller batches, to have about so many in an epoch
 READ_STEPS = 512  # in one table
 WARM_UP_STEPS = 20
+# An update adds a step to every LATE_EVERY, on the latest share LATE of the rows and LEAD_IN before a user's.
+LATE, LATE_EVERY, LEAD_IN = 0.1, 4, 4
 BLANK = 0.1  # of the windows lose their ratings, as many their times, and as many their texts
 NOISE = 1 << 20  # random numbers, of which each dropout mask is a stretch
 SQUARES_RATE = 0.02  # at which a row's mean squared gradient follows the latest one
@@ -59,13 +62,20 @@ class Windows:
     A step takes one window for each of its lanes, all from one half.
     """
 
-    def __init__(self, timeline: Timeline, words: Words, design: Design, seed: int) -> None:
+    def __init__(self, timeline: Timeline, words: Words, design: Design, seed: int, update: bool = False):
+        """In an `update`, some steps take only the latest rows, which the older weights know least."""
         self._window, self._seed, self._half = design.window, seed, words.half
-        lengths = np.bincount(timeline.reviews.user[timeline.training], minlength=timeline.reviews.users)
-        self._lengths, self._useful = lengths.astype(np.int32), lengths >= min(2, lengths.max())
-        counts = np.ceil(np.bincount(words.half, lengths * self._useful) / design.window).astype(int)
+        reviews, rows = timeline.reviews, timeline.training
+        lengths = np.bincount(reviews.user[rows], minlength=reviews.users).astype(np.int32)
+        self._ends, self._lengths = lengths.cumsum(), [lengths * (lengths >= min(2, lengths.max()))]
+        counts = np.ceil(np.bincount(words.half, self._lengths[0]) / design.window).astype(int)
         self.lanes = min(design.lanes, max(FEWEST_LANES, int(counts.sum()) // FEWEST_STEPS))
-        self._steps = -(-counts // self.lanes)  # of each half
+        self._steps = -(-counts // self.lanes)  # of each half, and then of each half's latest rows
+        if update:
+            late = np.bincount(reviews.user[rows[newest(reviews.time[rows], LATE)]], minlength=len(lengths))
+            self._lengths.append(np.minimum(self._lengths[0], (late + LEAD_IN) * (late > 0)))
+            filled = np.bincount(words.half, self._lengths[1]) > 0
+            self._steps = np.append(self._steps, -(-self._steps // LATE_EVERY) * filled)
         self.epoch_steps, self.batch_size = int(self._steps.sum()), self.lanes * design.window
         steps = max(design.steps, design.fewest_epochs * self.epoch_steps)
         self.planned_steps = min(design.epochs * self.epoch_steps, steps) if lengths.max() > 1 else 1
@@ -79,23 +89,24 @@ class Windows:
         `place` is among the timeline's training rows. The rows go round to fill an epoch's last batch,
         and `sequence` tells a user's second lap from their first.
         """
-        parts, firsts = [], self._lengths.cumsum() - self._lengths
+        parts = []
         for epoch in range(start // self.epoch_steps, (stop - 1) // self.epoch_steps + 1):
             random, passed = np.random.default_rng([self._seed, 0, epoch]), epoch * self.epoch_steps
             wanted = slice(max(0, start - passed), stop - passed)
-            halves = random.permutation(np.repeat(np.arange(len(self._steps)), self._steps))
-            part = np.empty((len(halves[wanted]), lanes.stop - lanes.start, self._window + 2, 2), np.int64)
-            for half in np.flatnonzero(self._steps):
-                users = random.permutation(np.flatnonzero(self._useful & (self._half == half)))
-                ends, windows = self._lengths[users].cumsum(), np.empty((len(halves), self.lanes), np.int64)
-                windows[halves == half] = random.permutation(self._steps[half] * self.lanes).reshape(
+            groups = random.permutation(np.repeat(np.arange(len(self._steps)), self._steps))
+            part = np.empty((len(groups[wanted]), lanes.stop - lanes.start, self._window + 2, 2), np.int64)
+            for group in np.flatnonzero(self._steps):
+                kind, half = divmod(group, len(self._steps) // len(self._lengths))
+                users = random.permutation(np.flatnonzero(self._lengths[kind] * (self._half == half)))
+                ends = self._lengths[kind][users].cumsum()
+                windows, own = np.empty((len(groups), self.lanes), np.int64), groups[wanted] == group
+                windows[groups == group] = random.permutation(self._steps[group] * self.lanes).reshape(
                     -1, self.lanes
                 )
-                own = halves[wanted] == half
                 along = windows[wanted][own][:, lanes, None] * self._window + np.arange(-1, self._window + 1)
                 lap, along = np.divmod(along, ends[-1])
                 turn = ends.searchsorted(along, "right")
-                place = firsts[users[turn]] + self._lengths[users[turn]] + along - ends[turn]
+                place = self._ends[users[turn]] + along - ends[turn]
                 part[own] = np.stack([place, turn + lap * len(users)], axis=-1)
             parts.append(part.reshape(-1, 2))
         return pa.table(dict(zip(("place", "sequence"), np.concatenate(parts).T, strict=True)))
@@ -201,7 +212,7 @@ class RankingLearner:
     ) -> None:
         self.group, self.order, self.device = (
             ProcessGroup.current(),
-            Windows(timeline, words, design, seed),
+            Windows(timeline, words, design, seed, update=start is not None),
             device,
         )
         self._timeline, self._words = timeline, words
