@@ -2,14 +2,15 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 from tqdm import tqdm
 
+S = TypeVar("S", bound=Sized)
 LOG_INTERVAL = 10.0  # seconds between plain lines
 
 
@@ -26,7 +27,12 @@ def stage(name: str) -> Iterator[None]:
     except BaseException:
         _seconds.clear()  # or they would count for the next job
         raise
-    _seconds[name] = _seconds.get(name, 0) + time.monotonic() - began
+    add_seconds({name: time.monotonic() - began})
+
+
+def add_seconds(seconds: dict[str, float]) -> None:
+    for name, taken in seconds.items():
+        _seconds[name] = _seconds.get(name, 0) + taken
 
 
 @contextmanager
@@ -68,6 +74,12 @@ class Progress:
 
     def advance(self, amount: int) -> None:
         self.reach(self._done + amount)
+
+    def counting(self, parts: Iterable[S]) -> Iterator[S]:
+        """Advances by the length of each part."""
+        for part in parts:
+            yield part
+            self.advance(len(part))
 
     def reach(self, done: int) -> None:
         self._bar.update(done - self._done)

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -60,6 +60,15 @@ class Writer:
     def array(self, path: str, values: np.ndarray) -> None:
         with self.open(path) as file:
             np.save(file, values, allow_pickle=False)
+
+    def rows(self, path: str, count: int, parts: Iterable[np.ndarray]) -> None:
+        """An array of `count` rows that come in one part or more, and so need not fit in memory."""
+        with self.open(path) as file:
+            for number, part in enumerate(parts):
+                if not number:
+                    header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(part))
+                    np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *part.shape[1:])})
+                file.write(part.tobytes())
 
     def table(self, path: str, table: pa.Table, compression: str = "zstd", **options: Any) -> None:
         with self.open(path) as file:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -96,6 +97,39 @@ def test_a_bare_job_sends_its_code_to_the_workers_and_knows_the_autoscalers_limi
     assert job.wait() == "SUCCEEDED", job.logs()
     cluster.head.run("echo '{}' > ~/ray_bootstrap_config.yaml")
     assert job.logs().splitlines()[-1] == "head only 0 20"
+
+
+SHARED_OUT = """
+import collections, json, ray, transnets
+from ray.util.state import list_tasks
+from benchmarks.scale import Path, generate
+from transnets import storage
+generate(Path("/tmp/reviews"), 300_000, 20_000, 2000)
+for file in Path("/tmp/reviews").iterdir():
+    storage.copy(str(file), f"{storage.root()}/reviews/{file.name}")
+run = transnets.train(storage.root() + "/reviews", settings={"train.max_steps": 20, "train.workers": 2})
+tasks = list_tasks(limit=10_000, filters=[("job_id", "=", ray.get_runtime_context().get_job_id())])
+address = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
+ran = collections.defaultdict(list)
+for task in tasks:
+    ran[task.name].append(address.get(task.node_id))
+storage.write_json(storage.root() + "/shares.json", {"tasks": ran, "seconds": run.report["seconds"]})
+"""
+
+
+def test_every_worker_node_takes_a_share_of_each_stage_and_the_head_takes_none(cluster, tmp_path):
+    copy_package(tmp_path, "uploaded")
+    shutil.copytree(CHECKOUT / "benchmarks", tmp_path / "benchmarks")
+    job = cluster.submit("python", "-c", SHARED_OUT, working_dir=tmp_path)
+    assert job.wait(900) == "SUCCEEDED", job.logs()
+    found = json.loads(cluster.files.cat(f"{cluster.storage}/shares.json"))
+    print({name: Counter(nodes) for name, nodes in found["tasks"].items()}, found["seconds"], job.logs())
+    workers = {node.address for node in cluster.workers}
+    assert set(found["tasks"]["lead"]) <= workers
+    for name in ("solve", "lists", "top", "codes"):
+        assert set(found["tasks"][name]) == workers, name
+    assert {"preparing", "closed-form fits", "training", "saving"} <= set(found["seconds"])
+    assert "word layer: 12" in job.logs()
 
 
 OUTLAST = """

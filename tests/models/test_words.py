@@ -77,7 +77,7 @@ def test_the_pooled_term_leaves_a_reviews_own_words_out_and_repeats_nothing_of_t
     said = layer.read(corpus.reviews.texts)
     term = layer.effects(said, biases).left_out[rows]
     assert term.std() > 0.01
-    assert np.abs(np.corrcoef([term, *biases.parts_left_out])[0, 1:]).max() < 1e-3
+    assert np.abs(np.corrcoef([term, *biases.left_out[:, rows]])[0, 1:]).max() < 1e-3
     said[:, rows[0]] += 1
     change = np.abs(layer.effects(said, biases).left_out[rows] - term)
     assert change[0] < 1e-6 < 0.1 < change.max()

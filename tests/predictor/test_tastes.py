@@ -195,7 +195,7 @@ def test_under_a_split_by_time_no_later_row_reaches_a_tastes_example(dated, side
     found = []
     for each in known, past:
         regressions = _Regressions(each, replace(dated, known=each).biases, side, owners, tastes, taste)
-        examples = regressions.features[regressions.others], regressions.other_bias, regressions.scales
+        examples = regressions.features[regressions.others], regressions.bias, regressions.scales
         times = known.reviews.time[regressions.rows]
         kept = (times <= middle) & (times > times.min())  # the first has only the whole mean to go by
         found.append(np.column_stack([*examples, regressions.targets])[kept])

@@ -27,11 +27,12 @@ CHECKED_ROWS = 32  # whose documents both the GPU and the CPU join at the start
 class Index:
     """Each user's and each item's rows among `rows`, in that order."""
 
-    def __init__(self, reviews: Reviews, rows: np.ndarray) -> None:
+    def __init__(self, reviews: Reviews, rows: np.ndarray, groups: dict | None = None) -> None:
+        """`groups` are worked out unless they are given."""
         self.reviews, self.rows = reviews, rows
-        self.groups = {
-            "user": _group(reviews.user[rows], rows, reviews.users),
-            "item": _group(reviews.item[rows], rows, reviews.items),
+        self.groups: dict[str, tuple[np.ndarray, np.ndarray]] = groups or {
+            "user": group_by(reviews.user[rows], rows, reviews.users),
+            "item": group_by(reviews.item[rows], rows, reviews.items),
         }
 
     def sizes(self, side: Side) -> np.ndarray:
@@ -178,7 +179,7 @@ def _pasts(starts: np.ndarray, members: np.ndarray, count: int) -> tuple[np.ndar
 
 
 @njit(cache=True, nogil=True)
-def _group(owners: np.ndarray, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def group_by(owners: np.ndarray, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A counting sort of `rows` by owner: the `starts` and `members` of a Shelf."""
     ends = np.zeros(count + 2, np.int64)
     for owner in owners:

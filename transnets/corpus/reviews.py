@@ -24,6 +24,10 @@ class Texts:
         """`tokens` are uint16, or a function that loads them. `offsets` are int64, and end the last too."""
         self._tokens, self.offsets = tokens, offsets
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Another process loads the tokens for itself."""
+        return Texts, (self._tokens, self.offsets)
+
     @cached_property
     def tokens(self) -> np.ndarray:
         return self._tokens() if callable(self._tokens) else self._tokens

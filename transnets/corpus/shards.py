@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,14 +147,9 @@ def encode_part(
 def join_tokens(staging: str, parts: Sequence[Part], tokens: int, writer: Writer) -> None:
     """Write the arrays of tokens and offsets from what `encode_part` has staged."""
     rows = sum(len(part.rows) for part in parts)
-    for name, kind, length, first in ("tokens", "<u2", tokens, b""), ("offsets", "<i8", rows + 1, bytes(8)):
-        with writer.open(f"arrays/{name}.npy") as file:
-            np.lib.format.write_array_header_1_0(
-                file, {"descr": kind, "fortran_order": False, "shape": (length,)}
-            )
-            file.write(first)
-            for part in parts:
-                file.write(storage.read_bytes(f"{staging}/{name}/{part.number}"))
+    for name, kind, length, first in ("tokens", np.uint16, tokens, []), ("offsets", np.int64, rows + 1, [0]):
+        staged = (np.frombuffer(storage.read_bytes(f"{staging}/{name}/{p.number}"), kind) for p in parts)
+        writer.rows(f"arrays/{name}.npy", length, chain([np.array(first, kind)], staged))
 
 
 def write_texts(writer: Writer, part: Part, texts: pa.Array) -> None:

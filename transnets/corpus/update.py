@@ -17,6 +17,7 @@ from transnets.corpus.selection import PAIR, Kind, Ratings, split_rows
 from transnets.corpus.shards import Part, cut_parts, write_examples, write_texts
 from transnets.corpus.store import FORMAT, Corpus
 from transnets.corpus.tokens import encode
+from transnets.kernels.threads import in_threads
 from transnets.progress import Progress
 from transnets.stored import Writer
 
@@ -105,7 +106,7 @@ def _merged(old: Corpus, new: pa.Table, forgotten: pa.Array) -> tuple[Ratings, n
         _among(user_ids, forgotten),
     )
     kept = ~gone[user]
-    kept[:count] &= ~np.isin(pairs[:count], pairs[count:])
+    kept[:count] &= ~_among(pa.array(pairs[:count]), pa.array(pairs[count:]))
 
     given = new["time"].fill_null(NO_TIME).to_numpy().copy()
     if (latest := np.append(before.time, given).max()) != NO_TIME:  # an undated row is the newest
@@ -124,7 +125,7 @@ def _merged(old: Corpus, new: pa.Table, forgotten: pa.Array) -> tuple[Ratings, n
         split = split_rows(
             user_ids.take(user), item_ids.take(item), user, time, settings["split"], settings["seed"]
         )
-        learnt = np.isin(pairs[rows], pairs[:count][before.split == Split.TRAIN])
+        learnt = _among(pa.array(pairs[rows]), pa.array(pairs[:count][before.split == Split.TRAIN]))
         split[learnt] = Split.TRAIN  # the weights know these pairs, so they can never be held out
     sizes = TOKEN_BYTES * np.diff(texts.offsets)
     ratings = Ratings(user_ids, item_ids, user, item, rating[rows], time, split, kind[rows], sizes)
@@ -145,13 +146,17 @@ def _write_shards(
     writer: Writer, parts: list[Part], serials: np.ndarray, texts: Texts, old: Corpus, wording: pa.Array
 ) -> None:
     count = len(old.reviews.user)
+
+    def write(part: Part) -> range:
+        is_new = (serial := serials[part.rows.start : part.rows.stop]) >= count
+        both = pa.concat_arrays([old.texts(serial[~is_new]), wording.take(serial[is_new] - count)])
+        write_texts(writer, part, both.take(interleaving(is_new)))
+        write_examples(writer, part, texts.take(np.array(part.rows)))
+        return part.rows
+
     with Progress("writing shards", len(texts), "rows") as progress:
-        for part in parts:
-            is_new = (serial := serials[part.rows.start : part.rows.stop]) >= count
-            both = pa.concat_arrays([old.texts(serial[~is_new]), wording.take(serial[is_new] - count)])
-            write_texts(writer, part, both.take(interleaving(is_new)))
-            write_examples(writer, part, texts.take(np.array(part.rows)))
-            progress.advance(len(part.rows))
+        for rows in in_threads(write, parts):
+            progress.advance(len(rows))
 
 
 def _among(values: Any, others: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
+from transnets.jobs.tasks import as_raised
 from transnets.training.order import WINDOW_ROWS, Examples
 
 Windows = list[tuple[int, int]]
@@ -71,7 +72,5 @@ def _fetch(examples: _Reads, tasks: int) -> list[pa.Table]:
     )
     dataset.context.target_max_block_size = None  # a block stays a whole number of batches
     dataset.context.execution_options.preserve_order = True
-    try:
+    with as_raised():
         return list(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from error  # as the task raised it, so that a damaged shard makes one line

@@ -4,6 +4,7 @@ import inspect
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,17 @@ def map_blocks(function: Callable[[Any], Iterator[Any]], dataset: Any) -> Iterat
             if isinstance(result, Exception):
                 raise result
             yield result
+
+
+@contextmanager
+def as_raised() -> Iterator[None]:
+    """A task's error without Ray's wrapping, so that a damaged file makes one line."""
+    import ray
+
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
 
 
 def with_model(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

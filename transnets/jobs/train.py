@@ -53,13 +53,14 @@ def train(
         return run, report
     with job.working() as (corpus, tracker):
         from transnets.jobs.fit import fit  # imports Ray, which a refusal need not wait for
+        from transnets.jobs.spread import off_driver
 
         if not (report := finished()):
-            start(run, job.settings, corpus)
+            off_driver(partial(start, run, job.settings, corpus), corpus, settings.model.name)
             with stage("training"), Terminal(in_full=True) as terminal:
                 fit(run, corpus, job.settings, [terminal, tracker], callbacks)
             say("Scoring the best model")
-            report = finish(run, corpus)
+            report = off_driver(partial(finish, run, corpus), corpus, settings.model.name)
         tracker.add("report.json", report)
         return run, report
 

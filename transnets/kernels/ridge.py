@@ -1,13 +1,13 @@
 """A ridge regression for every owner at once. Owners with about as many rows are solved as one batch."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from transnets.kernels.threads import in_threads
+from transnets.kernels.threads import in_parallel
 
 BATCH_NUMBERS = 2**20  # in a batch's design matrices, so that they stay in the cache
 ROUNDING = 4e-6  # keeps the products of a very long history positive definite
@@ -22,40 +22,43 @@ class Solution(NamedTuple):
 
 
 def solve_each(
-    starts: np.ndarray, design: Callable[[Tensor], Tensor], width: int, targets: np.ndarray, wanted: int = 4
+    starts: np.ndarray,
+    design: Callable[[np.ndarray], Tensor],
+    width: int,
+    targets: np.ndarray,
+    wanted: int = 4,
 ) -> Solution:
     """For each owner, the w that minimises |design(rows) w − targets[rows]|² + |w|².
 
     Owner o has the rows from `starts[o]` up to `starts[o + 1]`. `design` takes row numbers of any shape, and
     returns new float32 features along one more axis. Only the first `wanted` fields need be worked out.
     """
-    given = torch.from_numpy(targets.astype(np.float32))
-    weights = np.zeros((len(starts) - 1, width), np.float32)
-    errors, leverages = np.zeros((2, len(targets)), np.float32)
 
-    def solve(owners: np.ndarray) -> Tensor | float:
+    def solve(owners: np.ndarray) -> tuple[np.ndarray, Solution]:
         rows, real = _padded(starts, owners)
-        features, values = design(rows).mul_(real[..., None]), (given[rows] * real)[..., None]
-        places, learnt = rows[real].numpy(), cast(Tensor | float, 0.0)
+        features = design(rows).mul_(torch.from_numpy(real)[..., None])
+        values = torch.from_numpy(np.multiply(targets[rows], real, dtype=np.float32))[..., None]
         if rows.shape[1] < width:  # the same solution, from the smaller matrix
             inverse = _inverse(features @ features.mT)
-            solved = features.mT @ (left := inverse @ values)
-            leverages[places] = (1 - inverse.diagonal(dim1=1, dim2=2))[real].numpy()
+            weights = features.mT @ (errors := inverse @ values)
+            leverages, learnt = 1 - inverse.diagonal(dim1=1, dim2=2), torch.zeros(1)
             if wanted > 3:
                 learnt = (inverse @ features).flatten(0, 1).T @ features.flatten(0, 1)
         else:
             covariance = _inverse(features.mT @ features)
-            left = values - features @ (solved := covariance @ (features.mT @ values))
+            errors = values - features @ (weights := covariance @ (features.mT @ values))
+            leverages = torch.linalg.vecdot(features, features @ covariance if wanted > 2 else features)
             learnt = len(owners) * torch.eye(width) - covariance.sum(dim=0)
-            if wanted > 2:
-                leverages[places] = torch.linalg.vecdot(features, features @ covariance)[real].numpy()
-        weights[owners], errors[places] = solved[..., 0].numpy(), left[..., 0][real].numpy()
-        return learnt
+        by_row = errors.numpy()[real, 0], leverages.numpy()[real]
+        return rows[real], Solution(weights[..., 0].numpy(), *by_row, learnt.numpy())
 
-    learnt = torch.zeros(width, width, dtype=torch.float64)
-    for part in in_threads(solve, list(_batches(np.diff(starts), width))):
-        learnt += part
-    return Solution(weights, errors, leverages, learnt.numpy())
+    batches = list(_batches(np.diff(starts), width))
+    weights, learnt = np.zeros((len(starts) - 1, width), np.float32), np.zeros((width, width))
+    errors, leverages = np.zeros((2, len(targets)), np.float32)
+    for owners, (rows, part) in zip(batches, in_parallel(solve, batches), strict=True):
+        weights[owners], errors[rows], leverages[rows] = part[:3]
+        learnt += part.learnt
+    return Solution(weights, errors, leverages, learnt)
 
 
 def _inverse(products: Tensor) -> Tensor:
@@ -72,8 +75,8 @@ def _batches(counts: np.ndarray, width: int) -> Iterator[np.ndarray]:
         yield from np.split(alike, range(count, len(alike), count))
 
 
-def _padded(starts: np.ndarray, owners: np.ndarray) -> tuple[Tensor, Tensor]:
+def _padded(starts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The owners' rows as [owners, size], and a mask of those that are no padding."""
     counts = (starts[owners + 1] - starts[owners])[:, None]
     real = (places := np.arange(counts.max())) < counts
-    return torch.from_numpy(starts[owners, None] + places * real), torch.from_numpy(real)
+    return starts[owners, None] + places * real, real

@@ -1,10 +1,11 @@
-"""How many threads the CPU kernels take."""
+"""How many threads the CPU kernels take, and work in parts for those threads or for a cluster."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numba
 import torch
@@ -13,6 +14,11 @@ from transnets.errors import UserError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+Map = Callable[[Callable, Sequence], Iterator]
+
+on_cluster: ContextVar[Map | None] = ContextVar("on_cluster", default=None)  # a job's, if it has other nodes
+FEWEST_PARTS = 24  # that are worth sending there
 
 _own_threads: int | None = None
 _lost_in_fork = False
@@ -58,6 +64,15 @@ def in_threads(function: Callable[[T], R], parts: Sequence[T]) -> Iterator[R]:
             yield from pool.map(function, parts)
     finally:
         torch.set_num_threads(torchs)
+
+
+def in_parallel(function: Callable[[T], R], parts: Sequence[T], here: Map = in_threads) -> Iterator[R]:
+    """`map` on the cluster, or else `here`. `function` must change nothing, as a copy of it may be sent."""
+    return ((len(parts) >= FEWEST_PARTS and on_cluster.get()) or here)(function, parts)
+
+
+def in_parts(rows: Any, size: int) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _after_fork() -> None:

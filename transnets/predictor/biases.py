@@ -1,6 +1,6 @@
 """The global mean plus a bias for each user and each item: the baseline to beat, and the default's start."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -69,46 +69,39 @@ class Biases:
 
     def __init__(self, reviews: Reviews, rows: np.ndarray, shrinkage: Shrinkage) -> None:
         self.reviews, self.rows = reviews, rows
-        self._users, self._items = reviews.user[rows], reviews.item[rows]
-        ratings = reviews.rating[rows].astype(np.float64)
-        self.mean = float(ratings.mean())
-        self._centred = ratings - self.mean
-        self.deviation = float(ratings.std()) or 1.0
-        self._tolerance = TOLERANCE * self.deviation
-        self._user_counts = np.bincount(self._users, minlength=reviews.users + 1)
-        self._item_counts = np.bincount(self._items, minlength=reviews.items + 1)
+        ratings = reviews.rating[rows]
+        self.mean, self.deviation = float(ratings.mean(dtype=float)), float(ratings.std(dtype=float)) or 1.0
+        self._user_counts = np.bincount(reviews.user[rows], minlength=reviews.users + 1)
+        self._item_counts = np.bincount(reviews.item[rows], minlength=reviews.items + 1)
         self.user, self.item = np.zeros(reviews.users + 1), np.zeros(reviews.items + 1)
         self.refit(shrinkage)
 
     def refit(self, shrinkage: Shrinkage) -> None:
         """Solve for users and for items in turn, starting from the present values."""
-        self.shrinkage = shrinkage
-        for derived in ("parts_left_out", "so_far"):
+        self.shrinkage, users, items = shrinkage, self.reviews.user, self.reviews.item
+        for derived in ("left_out", "so_far"):
             vars(self).pop(derived, None)
+        sums = partial(_residual_sums, self.rows, self.reviews.rating)
         for _ in range(MOST_SWEEPS):
             before = self.item
-            self.item = _sums(self._items, self._users, self._centred, self.user, len(self.item))
+            self.item = sums(items, users, self.mean + self.user, len(self.item))
             self.item /= self._item_counts + shrinkage.item
-            self.user = _sums(self._users, self._items, self._centred, self.item, len(self.user))
+            self.user = sums(users, items, self.mean + self.item, len(self.user))
             self.user /= self._user_counts + shrinkage.user
-            if np.abs(self.item - before).max() <= self._tolerance:
+            if np.abs(self.item - before).max() <= TOLERANCE * self.deviation:
                 break
 
     def predict(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return self.mean + self.user[users] + self.item[items]
 
     def effects(self) -> Effects:
-        left_out = self.predict(self.reviews.user, self.reviews.item)
-        left_out[self.rows] = self.mean + np.add(*self.parts_left_out)
-        return Effects(self.mean, self.user, self.item, left_out.astype(np.float32))
+        return Effects(self.mean, self.user, self.item, self.mean + self.left_out.sum(axis=0))
 
     def parts(self) -> tuple[Effects, Effects]:
         """The users' biases alone, and the items'."""
-        of_user, of_item = self.user[self.reviews.user], self.item[self.reviews.item]
-        of_user[self.rows], of_item[self.rows] = self.parts_left_out
-        return (
-            Effects(0.0, self.user, 0 * self.item, of_user.astype(np.float32)),
-            Effects(0.0, 0 * self.user, self.item, of_item.astype(np.float32)),
+        of_user, of_item = self.left_out
+        return Effects(0.0, self.user, 0 * self.item, of_user), Effects(
+            0.0, 0 * self.user, self.item, of_item
         )
 
     @cached_property
@@ -125,21 +118,26 @@ class Biases:
         return found
 
     @cached_property
-    def parts_left_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each of `rows`, its user's and its item's bias had they been fitted without that row.
+    def left_out(self) -> np.ndarray:
+        """float32 [2, reviews]: each one's user's and item's bias, had they been fitted without it.
 
         Without its rating, a bias moves by the row's error times the variance that the bias would then
         have, in units of the noise. Belief propagation finds that variance: exactly where users and items
         form a tree, and closely otherwise.
         """
-        users, items = self._users, self._items
-        item_variance = 1 / (self._item_counts[items] - 1 + self.shrinkage.item)
+        reviews, rows, shrinkage = self.reviews, self.rows, self.shrinkage
+        users, items = reviews.user[rows], reviews.item[rows]
+        item_variance = 1 / (self._item_counts - 1 + shrinkage.item).astype(np.float32)[items]
         for _ in range(3):
-            user_variance = _variance_without(users, item_variance, self.shrinkage.user)
-            item_variance = _variance_without(items, user_variance, self.shrinkage.item)
-        user, item = self.user[users], self.item[items]
-        error = self._centred - user - item
-        return user - error * user_variance, item - error * item_variance
+            user_variance = 1 / (others_sums(users, 1 / (1 + item_variance)) + float(shrinkage.user))
+            item_variance = 1 / (others_sums(items, 1 / (1 + user_variance)) + float(shrinkage.item))
+        found = np.stack(
+            [self.user.astype(np.float32)[reviews.user], self.item.astype(np.float32)[reviews.item]]
+        )
+        error = reviews.rating[rows] - self.mean - found.sum(axis=0)[rows]
+        found[0, rows] -= error * user_variance
+        found[1, rows] -= error * item_variance
+        return found
 
 
 def tune_shrinkage(reviews: Reviews, scale: tuple[float, float]) -> Shrinkage:
@@ -167,20 +165,37 @@ def tune_shrinkage(reviews: Reviews, scale: tuple[float, float]) -> Shrinkage:
     return best
 
 
-def _variance_without(owners: np.ndarray, other_variance: np.ndarray, shrinkage: float) -> np.ndarray:
-    """For each rating, the variance of its owner's bias given the owner's other ratings."""
-    evidence = 1 / (1 + other_variance)
-    return 1 / (np.bincount(owners, evidence)[owners] - evidence + shrinkage)
+@njit(cache=True, nogil=True)
+def sums_by(owners: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """`np.bincount`, without its 64-bit copies of both arrays."""
+    sums = np.zeros(count)
+    for index, owner in enumerate(owners):
+        sums[np.uint32(owner)] += values[index]
+    return sums
 
 
 @njit(cache=True, nogil=True)
-def _sums(
-    owners: np.ndarray, others: np.ndarray, ratings: np.ndarray, other_bias: np.ndarray, count: int
+def others_sums(owners: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """float32: for each value, the sum of its owner's other values."""
+    sums, found = sums_by(owners, values, owners.max() + 1), np.empty(len(owners), np.float32)
+    for index, owner in enumerate(owners):
+        found[index] = sums[np.uint32(owner)] - values[index]
+    return found
+
+
+@njit(cache=True, nogil=True)
+def _residual_sums(
+    rows: np.ndarray,
+    ratings: np.ndarray,
+    owners: np.ndarray,
+    others: np.ndarray,
+    level: np.ndarray,
+    count: int,
 ) -> np.ndarray:
-    """For each owner, the sum of its ratings less the other side's biases."""
+    """For each owner, the sum of its ratings less the other side's `level`."""
     sums = np.zeros(count)
-    for index in range(len(owners)):
-        sums[np.uint32(owners[index])] += ratings[index] - other_bias[np.uint32(others[index])]
+    for row in rows:
+        sums[np.uint32(owners[row])] += ratings[row] - level[np.uint32(others[row])]
     return sums
 
 

@@ -92,8 +92,8 @@ class _Factors:
             np.array([getattr(self._biases.shrinkage, side)] + [penalty] * (table.shape[1] - 1), np.float32)
             ** -0.5
         )
-        features, places = torch.from_numpy(table * root), torch.from_numpy(others)
+        features = table * root
         solution = solve_each(
-            starts, lambda rows: torch.embedding(features, places[rows]), len(root), targets, wanted=1
+            starts, lambda rows: torch.from_numpy(features.take(others[rows], axis=0)), len(root), targets, 1
         )
         self.tables[side] = np.pad(solution.weights * root, ((0, 1), (0, 0)))

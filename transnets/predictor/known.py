@@ -1,7 +1,7 @@
 """The reviews that a predictor knows: some of a corpus's, and any that came after training."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +57,10 @@ class Known:
         listed = settings.model.reviews * ("histories" in find_model(settings.model.name).reads)
         return Known(corpus, reviews, reviews.rows(*splits), settings.model.document_tokens, listed)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Histories hold all the tokens, which another process maps for itself."""
+        return {name: value for name, value in vars(self).items() if name != "histories"}
+
     @cached_property
     def index(self) -> Index:
         return Index(self.reviews, self.rows)
@@ -64,8 +68,11 @@ class Known:
     @cached_property
     def worded(self) -> Index:
         """The rows that have a text."""
-        worded = self.reviews.worded[self.rows]
-        return self.index if worded.all() else Index(self.reviews, self.rows[worded])
+        return self.index if (rows := self.worded_rows) is self.rows else Index(self.reviews, rows)
+
+    @property
+    def worded_rows(self) -> np.ndarray:
+        return self.rows if (worded := self.reviews.worded[self.rows]).all() else self.rows[worded]
 
     @cached_property
     def rated(self) -> Index:

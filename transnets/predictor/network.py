@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
+from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -46,27 +47,41 @@ class Network:
         if not len(users):
             return torch.empty(0, device=self._device)
         context = np.zeros((len(users), CONTEXT), np.float32) if context is None else context
-        columns = [self.codes("user", users, own), self.codes("item", items, own)]
-        columns += [torch.from_numpy(each).to(self._device) for each in (users, items, context)]
         if len(users) <= RATED_PAIRS:
-            return self.model.rate_in_context(*columns)
-        return torch.cat([*map(self.model.rate_in_context, *(each.split(RATED_PAIRS) for each in columns))])
+            return self._rate(
+                self.codes("user", users, own), self.codes("item", items, own), users, items, context
+            )
+        own, found = np.full(len(users), -1) if own is None else own, []
+        of_user, of_item = self._looking_up("user", users, own), self._looking_up("item", items, own)
+        for part in (slice(start, start + RATED_PAIRS) for start in range(0, len(users), RATED_PAIRS)):
+            found.append(self._rate(of_user(part), of_item(part), users[part], items[part], context[part]))
+        return torch.cat(found)
+
+    def _rate(self, user_codes: Tensor, item_codes: Tensor, *others: np.ndarray) -> Tensor:
+        given = (torch.from_numpy(each).to(self._device) for each in others)
+        return self.model.rate_in_context(user_codes, item_codes, *given)
+
+    def _looking_up(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Callable[[slice], Tensor]:
+        """The `codes` of any part of `owners`. Those of all pairs at once would take 400 bytes each."""
+        if side in self.encoded:
+            return lambda part: self.codes(side, owners[part], own[part])
+        codes, places = self._encode_distinct(side, owners, own)
+        return lambda part: codes[places[part]]
 
     def codes(self, side: Side, owners: np.ndarray, own: np.ndarray | None = None) -> Tensor:
         """The encoding of each owner's document, without the review `own`."""
         own = np.full(len(owners), -1) if own is None else own
         if side not in self.encoded:
-            return self._encode_distinct(side, owners, own)
+            return getitem(*self._encode_distinct(side, owners, own))
         stored, outdated = self.encoded[side]
         anew = own >= 0 if outdated is None else (own >= 0) | outdated[owners]
         codes = torch.from_numpy(stored().take(np.minimum(owners, len(stored()) - 1), axis=0))
         if len(places := anew.nonzero()[0]):
-            codes[places] = self._encode_distinct(side, owners[places], own[places]).to(codes.dtype)
+            codes[places] = getitem(*self._encode_distinct(side, owners[places], own[places])).to(codes.dtype)
         return codes
 
-    def encode_all(self, side: Side, count: int) -> np.ndarray:
-        """The `codes` of an `Encoded`."""
-        owners = np.append(np.arange(count), -1).astype(np.int32)
+    def encode(self, side: Side, owners: np.ndarray) -> np.ndarray:
+        """Rows for an `Encoded`."""
         return self._encode(side, owners, np.full(len(owners), -1)).numpy()
 
     @cached_property
@@ -77,13 +92,14 @@ class Network:
             else self.histories.device
         )
 
-    def _encode_distinct(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Tensor:
+    def _encode_distinct(self, side: Side, owners: np.ndarray, own: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The distinct codes, and each owner's place among them."""
         if self.histories:  # all empty documents are one
             owners = np.where(self.histories.index.counts(side, owners) > 0, owners, -1)
         names = np.where(own >= 0, -2 - own, owners)
         _, first, places = np.unique(names, return_index=True, return_inverse=True)
         codes = self._encode(side, owners[first], own[first])
-        return codes[torch.from_numpy(places).to(codes.device)]
+        return codes, torch.from_numpy(places).to(codes.device)
 
     @torch.no_grad()
     def _encode(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Tensor:
@@ -96,15 +112,24 @@ class Network:
         return torch.cat([self.model.encode(side, self.histories.documents(side, *part)) for part in parts])
 
 
-def model_builder(
-    settings: Settings, corpus: Corpus, weights: Callable[[], dict[str, Tensor]] | None = None
-) -> Callable[[], Model]:
-    @cache
-    def build() -> Model:
-        pool = Pool(torch.from_numpy(corpus.vectors), exact=True)
-        model = build_model(settings, pool, reviews_for(corpus, settings))
-        if weights:
-            model.load_state_dict(weights(), assign=True)
-        return model.requires_grad_(False)
+@dataclass
+class ModelBuilder:
+    """Builds its model when first called. A copy in another process builds its own."""
 
-    return build
+    settings: Settings
+    corpus: Corpus
+    weights: Callable[[], dict[str, Tensor]] | None = None
+
+    def __call__(self) -> Model:
+        return self._model
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return ModelBuilder, (self.settings, self.corpus, self.weights)
+
+    @cached_property
+    def _model(self) -> Model:
+        pool = Pool(torch.from_numpy(self.corpus.vectors), exact=True)
+        model = build_model(self.settings, pool, reviews_for(self.corpus, self.settings))
+        if self.weights:
+            model.load_state_dict(self.weights(), assign=True)
+        return model.requires_grad_(False)

@@ -19,6 +19,7 @@ from transnets.corpus.histories import SIDES, Side
 from transnets.corpus.reviews import Split, Texts
 from transnets.corpus.store import Corpus
 from transnets.errors import UserError
+from transnets.kernels.threads import in_parts
 from transnets.models.model import CONTEXT, Model
 from transnets.models.ratings import MatrixFactorisation
 from transnets.models.registry import find_model
@@ -26,8 +27,8 @@ from transnets.predictor import folder
 from transnets.predictor.biases import Biases, Effects, Shrinkage, tune_shrinkage
 from transnets.predictor.factors import fit_factors
 from transnets.predictor.known import Extended, Known, NewReviews, can_rate, reviews_for
-from transnets.predictor.network import Encoded, Network, model_builder
-from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases
+from transnets.predictor.network import Encoded, ModelBuilder, Network
+from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases, review_codes
 from transnets.predictor.stacking import Weight, stack
 from transnets.predictor.tastes import TERMS, Tastes, carry_over, fit_tastes, fold_in
 from transnets.predictor.words import WordLayer, fit_words
@@ -36,7 +37,7 @@ from transnets.stored import Reader
 
 View = Literal["all", "train"]
 
-BLEND_ROWS = 20_000
+BLEND_ROWS, CONTEXT_ROWS = 20_000, 1 << 18
 UNUSUAL = 0.005  # the share of examples that have the shortest histories
 
 
@@ -57,6 +58,7 @@ class Predictor:
     files: Reader | None = None  # from which it was loaded
     encoded: dict[Side, Encoded] = field(default_factory=dict)
     load_ranker: Callable[[], Ranker] | None = None
+    stored_examples: tuple[Effects, np.ndarray] | None = field(default=None, init=False)
 
     @classmethod
     def fit(cls, settings: Settings, corpus: Corpus, parent: "Predictor | None" = None) -> "Predictor":
@@ -67,13 +69,13 @@ class Predictor:
         known = Known.of(corpus, settings, Split.TRAIN)
         if not can_rate(known.reviews):
             settings = override(settings, {"model.name": "mean", "model.biases": False})
-            return cls(settings, known, Shrinkage(0, 0), model_builder(settings, corpus))
+            return cls(settings, known, Shrinkage(0, 0), ModelBuilder(settings, corpus))
         shrinkage = parent.shrinkage if parent else tune_shrinkage(known.reviews, corpus.scale)
         predictor = cls(
             settings,
             known,
             shrinkage,
-            model_builder(settings, corpus),
+            ModelBuilder(settings, corpus),
             phrases=parent.phrases if parent else None,
         )
         predictor._fit_terms(parent.tastes or None if parent else None)
@@ -106,11 +108,13 @@ class Predictor:
 
     def trained(self, weights: dict[str, Tensor]) -> "Predictor":
         """With these weights in the network, and all that depends on them fitted on the validation split."""
-        fitted = replace(self, load_model=model_builder(self.settings, self.corpus, lambda: weights))
+        fitted = self.with_network(ModelBuilder(self.settings, self.corpus, lambda: weights))
         reviews = self.known.reviews
         if "estimate" in self.kind.answers and self.settings.model.biases:
             fitted.blend = (self.biases.mean, 1.0, 0.0)  # the target network learnt ratings less their mean
-        held_out, rows = (each[each < reviews.complete] for each in (self.validation_rows, self.known.rows))
+        held_out, rows = (
+            each[: each.searchsorted(reviews.complete)] for each in (self.validation_rows, self.known.rows)
+        )
         if "estimate" in self.kind.answers and self.words and len(rows) and len(held_out):
             fitted.phrases, held_out = self.phrases or fit_phrases(reviews, rows), held_out[:BLEND_ROWS]
             texts = reviews.texts.take(held_out)
@@ -118,6 +122,13 @@ class Predictor:
         if self.rates:
             fitted.calibrate()
         return fitted
+
+    def with_network(self, load_model: Callable[[], Model], known: Known | None = None) -> "Predictor":
+        """A copy that keeps all that is worked out for the other terms. `known` has the same rows."""
+        changed = copy(self)
+        changed.load_model, changed.known = load_model, known or self.known
+        vars(changed).pop("network", None)
+        return changed
 
     def calibrate(self, outputs: np.ndarray | None = None) -> np.ndarray:
         """Weigh the terms on the validation split, and predict it. `outputs` are the network's there."""
@@ -183,6 +194,8 @@ class Predictor:
         """
         if not self.settings.model.biases:
             return None, None
+        if self.stored_examples:
+            return self.stored_examples
         base, reviews = self.biases.effects(), self.known.reviews
         if self.known.causal:
             mean, *found = self.biases.so_far
@@ -192,8 +205,10 @@ class Predictor:
             return base._replace(left_out=mean + found[0] + found[1]), context
         for name in self.tastes:
             base = base.plus(self.terms[name], 1, 0)
-        own = np.where(reviews.split == Split.TRAIN, np.arange(len(reviews.user)), -1)
-        return base, self.context(reviews.user, reviews.item, own)
+        context = np.zeros((len(reviews.user), CONTEXT), np.float32)
+        for rows in in_parts(self.known.rows, CONTEXT_ROWS):
+            context[rows] = self.context(*self.known.pairs(rows), rows)
+        return base, context
 
     def _standing(self, side: int, biases: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """One side's two columns of the context. Each is scaled to vary by about 1."""
@@ -355,7 +370,7 @@ class Predictor:
         return ReviewReader(self.load_model(), self.phrases, self.blend, self.corpus.scale)
 
     def review_codes(self, rows: np.ndarray) -> np.ndarray:
-        """The target network's encodings of these reviews, as `ReviewReader.codes` gives them."""
+        """The target network's encodings of these reviews, as `reader.review_codes` gives them."""
         stored = self._review_codes
         codes = stored.take(rows, axis=0, mode="clip")
         if (new := rows >= len(stored)).any():
@@ -370,7 +385,7 @@ class Predictor:
     @cached_property
     def _new_codes(self) -> np.ndarray:
         assert isinstance(self.known, Extended)
-        return self.reader("explain").codes(self.known.new.tokens)
+        return review_codes(self.reader("explain").model, self.known.new.tokens)
 
     def _unread(self, users: np.ndarray | int, items: np.ndarray) -> np.ndarray | bool:
         return self._silent["user"][users] | self._silent["item"][items] if self._silent else False

@@ -3,7 +3,7 @@
 The phrase layer needs far fewer reviews than the convolutions do to learn that "not bad" is praise.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,15 +50,6 @@ class ReviewReader:
     blend: tuple[float, ...]
     scale: tuple[float, float]
 
-    def codes(self, texts: Texts, advance: Callable[[int], None] = lambda count: None) -> np.ndarray:
-        """Γ_T of every text, in units of 1 / CODE_UNIT."""
-        codes, done = np.empty((len(texts), self.model.settings.latent), np.int16), 0
-        for part in self._encode(texts):
-            codes[done : done + len(part)] = (part * CODE_UNIT).round_().numpy()
-            done += len(part)
-            advance(len(part))
-        return codes
-
     def estimate(self, texts: Texts) -> np.ndarray:
         """The rating that each text's words suggest."""
         blended = self.readings(texts) @ self.blend
@@ -66,7 +57,7 @@ class ReviewReader:
 
     @torch.no_grad()
     def readings(self, texts: Texts) -> np.ndarray:
-        network = torch.cat([torch.empty(0), *map(self.model.target_machine, self._encode(texts))])
+        network = torch.cat([torch.empty(0), *map(self.model.target_machine, _encode(self.model, texts))])
         phrases = self.phrases.read(texts) if self.phrases else np.zeros(len(texts))
         return np.column_stack([np.ones(len(texts)), network.numpy(), phrases])
 
@@ -76,12 +67,19 @@ class ReviewReader:
         middle, half = (low + high) / 2, (high - low) / 2
         return middle + half * np.tanh((values - middle) / (half or 1))
 
-    @torch.no_grad()
-    def _encode(self, texts: Texts) -> Iterator[Tensor]:
-        places, limit = torch.arange(len(texts) + 1), self.model.settings.document_tokens
-        shelf = Shelf(shared(texts.tokens), shared(texts.offsets), places, places[:-1].int())
-        for rows in shelf.members.split(ENCODED_TOKENS // limit):
-            yield self.model.target_encoder(join(shelf, rows, torch.full((len(rows),), -1), rows, limit))
+
+def review_codes(model: Any, texts: Texts) -> np.ndarray:
+    """Γ_T of every text, in units of 1 / CODE_UNIT."""
+    parts = ((part * CODE_UNIT).round_().short() for part in _encode(model, texts))
+    return torch.cat([torch.empty(0, model.settings.latent, dtype=torch.int16), *parts]).numpy()
+
+
+@torch.no_grad()
+def _encode(model: Any, texts: Texts) -> Iterator[Tensor]:
+    places, limit = torch.arange(len(texts) + 1), model.settings.document_tokens
+    shelf = Shelf(shared(texts.tokens), shared(texts.offsets), places, places[:-1].int())
+    for rows in shelf.members.split(ENCODED_TOKENS // limit):
+        yield model.target_encoder(join(shelf, rows, torch.full((len(rows),), -1), rows, limit))
 
 
 def fit_phrases(reviews: Reviews, rows: np.ndarray) -> PhraseLayer:

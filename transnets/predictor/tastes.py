@@ -16,7 +16,7 @@ from torch import Tensor
 from transnets.corpus.histories import OTHER, SIDES, Side
 from transnets.corpus.reviews import Split
 from transnets.kernels.ridge import Solution, solve_each
-from transnets.predictor.biases import Biases, Effects, Product
+from transnets.predictor.biases import Biases, Effects, Product, sums_by
 from transnets.predictor.known import Known
 from transnets.predictor.traits import Traits, fit_traits
 from transnets.progress import Progress
@@ -61,43 +61,41 @@ class _Regressions:
         self.known, self.biases, self.side, self.owners = known, biases, side, owners
         reviews, other = known.reviews, OTHER[side]
         self.starts, self.rows = known.rated.grouped(side, owners)
-        self.places = np.repeat(np.arange(len(owners)), np.diff(self.starts))
-        used, self.others = np.unique(others := getattr(reviews, other)[self.rows], return_inverse=True)
-        own, theirs = (biases.parts_left_out[SIDES.index(each)] for each in (side, other))
-        self.own_bias, self.other_bias = (each[biases.rows.searchsorted(self.rows)] for each in (own, theirs))
-        self.scales = np.ones(len(self.rows), np.float32)  # a noisy user's ratings say less about an item
+        self.others, own, theirs = getattr(reviews, other)[self.rows], SIDES.index(side), SIDES.index(other)
+        self.own_bias, self.features = biases.left_out[own, self.rows], of.features
+        self.scales = np.broadcast_to(np.float32(1), len(self.rows))  # a noisy user's ratings say less
         if known.causal:
-            traits, lines = of.traits.so_far(known, other, used)
+            traits, lines = of.traits.so_far(known, other, _distinct(self.others))
             self.features, self.others = np.pad(traits, [(0, 0), (2, 0)]), lines[self.rows]
             self.features[1:, 0] = 1
             self.own_bias *= self.others > 0
-            mean, self.other_bias = (biases.so_far[line, self.rows] for line in (0, 1 + SIDES.index(other)))
+            mean, bias = biases.so_far[0, self.rows], biases.so_far[1 + theirs, self.rows]
         else:
-            self.features, mean = of.features[used], biases.mean
-            self.features[:, 1] = 0
-        self.targets = reviews.rating[self.rows] - mean - self.other_bias
+            mean, bias = biases.mean, biases.left_out[theirs, self.rows]
+        self.targets = reviews.rating[self.rows] - mean - bias
+        self.bias = _as_trait(bias, of.bias) * self.features[self.others, 0]  # without the row's own rating
         if earlier and not known.causal:
             self.targets -= earlier.left_out[self.rows]
-            self.scales = earlier.noise[others] ** -0.5
+            self.scales = (earlier.noise**-0.5)[self.others]
+        if len(used := _distinct(self.others)) < len(self.features) // 2:  # as for a few new reviews
+            self.features, self.others = self.features[used], used.searchsorted(self.others)
 
     def solve(self, tastes: Tastes, wanted: int = 4) -> Solution:
-        """A row's features have the bias that the other side would have without that row's rating."""
-        root, others, scales = torch.tensor(tastes.root), *map(torch.from_numpy, (self.others, self.scales))
-        features = torch.from_numpy(self.features) @ root
-        bias = torch.from_numpy(_as_trait(self.other_bias, tastes.bias) * self.features[self.others, 0])
+        root, others, scales, bias = tastes.root, self.others, self.scales, self.bias
+        features = self.features @ (root * (np.arange(len(root)) != 1)[:, None])
 
-        def design(rows: Tensor) -> Tensor:
-            found = torch.embedding(features, others[rows]).addcmul_(bias[rows, None], root[1])
-            return found.mul_(scales[rows, None])
+        def design(rows: np.ndarray) -> Tensor:
+            arrays = features.take(others[rows], axis=0), bias[rows, None], root[1].copy(), scales[rows, None]
+            found, *product, scale = map(torch.from_numpy, arrays)
+            return found.addcmul_(*product).mul_(scale)
 
-        return solve_each(self.starts, design, len(root), self.targets * self.scales, wanted)
+        return solve_each(self.starts, design, len(root), self.targets * scales, wanted)
 
     def variances(self, solution: Solution) -> tuple[float, np.ndarray]:
         """Of the noise: everyone's, and each owner's as a multiple of that."""
-        squares, freedom = (
-            np.bincount(self.places, each, len(self.owners))
-            for each in (solution.errors**2, 1 - solution.leverages)
-        )
+        places = np.repeat(np.arange(len(self.owners), dtype=np.int32), np.diff(self.starts))
+        squares = sums_by(places, solution.errors**2, len(self.owners))
+        freedom = sums_by(places, 1 - solution.leverages, len(self.owners))
         common = squares.sum() / freedom.sum() if squares.any() else 1.0
         return common, (squares / common + NOISE_SHRINKAGE) / (freedom + NOISE_SHRINKAGE)
 
@@ -130,9 +128,9 @@ class _Regressions:
         unrated = rows[np.isnan(reviews.rating[rows])]
         tastes.left_out[unrated] = tastes.effects(self.side).predict(*known.pairs(unrated))
         errors = solution.errors / (1 - solution.leverages) / self.scales
-        tastes.left_out[self.rows] = gain * (self.targets - errors - self.own_bias)
+        tastes.left_out[self.rows] = float(gain) * (self.targets - errors - self.own_bias)
         rows = unrated if known.causal else rows  # those whose own review is in the traits
-        others = np.unique(getattr(reviews, other)[rows])
+        others = _distinct(getattr(reviews, other)[rows])
         tastes.left_out[rows] += tastes.traits.shifts(known, other, others, tastes.weights[:, 2:])[rows]
         return tastes
 
@@ -171,6 +169,7 @@ def fit_tastes(
         if best:
             fitted[name] = regressions.fill(*best)
             residuals -= fitted[name].effects(side).predict(*pairs)
+        del regressions, best, solution  # they grow with the reviews
     return fitted
 
 
@@ -204,6 +203,7 @@ def fold_in(
         )
         regressions = _Regressions(known, biases, side, changed[side], tastes, folded.get("taste"))
         folded[name] = regressions.fill(tastes, regressions.solve(tastes, wanted=3))
+        del regressions
     return folded
 
 
@@ -240,7 +240,11 @@ def _features(
 
 
 def _as_trait(values: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    return ((values - bias[0]) * bias[1]).astype(np.float32)
+    return ((values - float(bias[0])) * float(bias[1])).astype(np.float32, copy=False)
+
+
+def _distinct(owners: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.bincount(owners))
 
 
 def _judge(term: np.ndarray, residuals: np.ndarray) -> tuple[float, np.ndarray]:

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, vstack
 from transnets.corpus.histories import OTHER, Side
 from transnets.corpus.reviews import or_now
 from transnets.kernels.profiles import profiles, shifts
-from transnets.kernels.threads import in_threads
+from transnets.kernels.threads import in_parallel, in_threads
 from transnets.predictor.known import Known
 from transnets.predictor.words import word_rarity
 
@@ -48,9 +48,11 @@ class Traits(NamedTuple):
 
     def of(self, known: Known, side: Side, owners: np.ndarray) -> np.ndarray:
         """float32 [owners, width]."""
-        chunks = _chunks(known, side, owners)
-        parts = in_threads(lambda chunk: self._of(known, side, *known.index.grouped(side, chunk)), chunks)
-        return np.concatenate([*parts])
+
+        def traits(chunk: np.ndarray) -> np.ndarray:
+            return self._of(known, side, *known.index.grouped(side, chunk))
+
+        return np.concatenate([*in_parallel(traits, _chunks(known, side, owners))])
 
     def so_far(self, known: Known, side: Side, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A table of traits; and for each review of `owners`, its owner's line as earlier rows alone have it.
@@ -69,7 +71,7 @@ class Traits(NamedTuple):
             return self._of(known, side, ends, earlier), rows[turn > 0], begins.cumsum()[turn > 0] - 1
 
         tables, lines = [self.of(known, side, np.array([-1]))], np.zeros(len(known.reviews.user), np.int32)
-        for table, rows, own in in_threads(stages, _chunks(known, side, owners)):
+        for table, rows, own in in_parallel(stages, _chunks(known, side, owners)):
             lines[rows] = own + sum(map(len, tables))
             tables.append(table)
         return np.concatenate(tables), lines
@@ -95,7 +97,7 @@ class Traits(NamedTuple):
             parts = [shifts(starts, *bag, *map(np.array, each), along.copy()) for each, bag, along in kinds]
             return rows, np.sum(parts, axis=0)
 
-        for rows, values in in_threads(shift, _chunks(known, side, owners)):
+        for rows, values in in_parallel(shift, _chunks(known, side, owners)):
             moved[rows] = values
         return moved
 

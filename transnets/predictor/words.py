@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from transnets.corpus.reviews import UNKNOWN, Texts
+from transnets.corpus.reviews import UNKNOWN, Texts, or_now
 from transnets.kernels import bags
 from transnets.kernels.threads import use_threads
-from transnets.predictor.biases import Biases, Effects
+from transnets.predictor.biases import Biases, Effects, others_sums, sums_by
 from transnets.progress import Progress
 
 Map = Callable[[np.ndarray], np.ndarray]
@@ -53,22 +53,18 @@ class Pooling:
     """The shrunken mean of a value over each owner's `worded` reviews. The value is 0 for the others."""
 
     def __init__(self, owners: np.ndarray, worded: np.ndarray, count: int, shrinkage: float) -> None:
-        self._owners, self._count = owners.astype(np.intp), count + 1
-        self._sizes = np.bincount(self._owners, worded, self._count) + shrinkage
-        self._shares = 1 / (self._sizes[self._owners] - worded)
+        self._owners, self._sizes = owners, sums_by(owners, worded, count + 1) + shrinkage
+        self._shares = 1 / (others_sums(owners, worded) + shrinkage)
 
     def means(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._owners, values, self._count) / self._sizes
+        return sums_by(self._owners, values, len(self._sizes)) / self._sizes
 
     def left_out(self, values: np.ndarray) -> np.ndarray:
         """For each review, its owner's mean without it."""
-        return self._shares * self._others(values)
+        return self._shares * others_sums(self._owners, values)
 
     def left_out_transposed(self, values: np.ndarray) -> np.ndarray:
-        return self._others(self._shares * values)
-
-    def _others(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._owners, values)[self._owners] - values
+        return others_sums(self._owners, self._shares * values)
 
 
 class RunningPooling(Pooling):
@@ -78,7 +74,7 @@ class RunningPooling(Pooling):
         self, owners: np.ndarray, worded: np.ndarray, count: int, shrinkage: float, times: np.ndarray
     ):
         super().__init__(owners, worded, count, shrinkage)
-        self._order = np.lexsort((times, owners))
+        self._order = np.lexsort((or_now(times), owners))
         self._firsts = owners[self._order].searchsorted(owners[self._order])
         self._shares = 1 / (self._earlier(worded) + shrinkage)
 
@@ -89,7 +85,10 @@ class RunningPooling(Pooling):
         return super().left_out_transposed(values) - self._earlier(self._shares * values)
 
     def _earlier(self, values: np.ndarray) -> np.ndarray:
-        running, sums = np.append(0, values[self._order].cumsum(dtype=np.float64)), np.empty(len(values))
+        running, sums = (
+            np.append(0, values[self._order].cumsum(dtype=np.float64)),
+            np.empty_like(values, np.float32),
+        )
         sums[self._order] = running[:-1] - running[self._firsts]
         return sums
 
@@ -115,7 +114,7 @@ class WordLayer(NamedTuple):
     def read(self, texts: Texts) -> np.ndarray:
         """float32 [outputs, texts]. A text with no known word says nothing: 0."""
         counts = Bags(texts, np.arange(len(texts)), self.rarity)
-        return (counts.times(self.weights) - self.centres[:, None]) * (counts.scales > 0)
+        return (counts.times(self.weights) - self.centres[:, None].astype(np.float32)) * (counts.scales > 0)
 
     def effects(self, outputs: np.ndarray, biases: Biases) -> Effects:
         """What the words add to `biases`, given the outputs for every review.
@@ -126,11 +125,11 @@ class WordLayer(NamedTuple):
         constant, per_user, per_item = self.overlap.tolist()
         user = by_author.means(of_author) - per_user * biases.user
         item = by_item.means(of_item) - per_item * biases.item
-        left_out = (user[biases.reviews.user] + item[biases.reviews.item] - constant).astype(np.float32)
-        user_bias, item_bias = biases.parts_left_out
-        pooled = by_author.left_out(of_author) + by_item.left_out(of_item)
-        left_out[biases.rows] = pooled - constant - per_user * user_bias - per_item * item_bias
-        return Effects(-constant, user, item, left_out)
+        reviews, rows = biases.reviews, biases.rows
+        left_out = user.astype(np.float32)[reviews.user] + item.astype(np.float32)[reviews.item]
+        left_out[rows] = by_author.left_out(of_author) - per_user * biases.left_out[0, rows]
+        left_out[rows] += by_item.left_out(of_item) - per_item * biases.left_out[1, rows]
+        return Effects(-constant, user, item, left_out - constant)
 
 
 def fit_words(biases: Biases, words: int, penalty: float = 1.0, causal: bool = False) -> WordLayer:
@@ -142,20 +141,24 @@ def fit_words(biases: Biases, words: int, penalty: float = 1.0, causal: bool = F
     texts, rows, worded = biases.reviews.texts, biases.rows, biases.reviews.worded[biases.rows]
     rarity = word_rarity(texts, rows[worded], words)
     counts, pools = Bags(texts, rows, rarity), poolings(biases, causal)
-    known = np.stack([np.ones(len(rows)), *(biases.so_far[1:3, rows] if causal else biases.parts_left_out)])
-    inverse, priors = np.linalg.pinv(known @ known.T), POOLED_PRIORS / max(penalty, 1e-3) ** 0.5
+    known = np.ones((3, len(rows)), np.float32)
+    known[1:] = (biases.so_far[1:3] if causal else biases.left_out)[:, rows]
+    inverse = np.linalg.pinv(np.einsum("ir,jr->ij", known, known, dtype=float), rcond=1e-12)
+    priors, texts_count = POOLED_PRIORS / max(penalty, 1e-3) ** 0.5, max(1, np.count_nonzero(worded))
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return values @ worded / max(1, worded.sum())
+        return (values * worded).sum(axis=1, dtype=float) / texts_count
 
     def centred(values: np.ndarray) -> np.ndarray:
-        return (values - mean(values.astype(np.float64))[:, None]) * worded
+        """In place."""
+        values -= mean(values).astype(np.float32)[:, None]
+        return np.multiply(values, worded, out=values)
 
     def overlap(values: np.ndarray) -> np.ndarray:
-        return inverse @ (known @ values)
+        return inverse @ np.einsum("ir,r->i", known, values, dtype=float)
 
     def beyond_biases(values: np.ndarray) -> np.ndarray:
-        return values - overlap(values) @ known
+        return np.subtract(values, overlap(values).astype(np.float32) @ known, dtype=np.float32)
 
     def pooled(weights: np.ndarray) -> np.ndarray:
         of_author, of_item = centred(counts.times(priors * weights))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from transnets.corpus.reviews import NO_TIME, Split
-from transnets.kernels.threads import in_threads
+from transnets.kernels.threads import in_parallel, in_parts
 from transnets.ranking.blend import Blend
 from transnets.ranking.items import columns, sparse
-from transnets.ranking.lists import Limits, best, in_parts
+from transnets.ranking.lists import Limits, best
 from transnets.ranking.network import Network
 from transnets.ranking.ranker import Ranker
 from transnets.ranking.timeline import LENGTH, LIKED, Histories, Timeline, liking
@@ -57,7 +57,7 @@ def fit_ranker(timeline: Timeline, words: Words, network: Network, seed: int = 0
             return make(part[0], change(timeline.before(part[0]), part[1]), part[1])
 
         parts = in_parts(rows, ranker.batch_size)
-        return [*in_threads(lists, [*zip(parts, random.spawn(len(parts)), strict=True)])]
+        return [*in_parallel(lists, [*zip(parts, random.spawn(len(parts)), strict=True)])]
 
     later, sieved = rows[~first], partial(_sieved, ranker, ranker.blend)
     lists = listed(sieved, later) + listed(sieved, later[::VISIT_EVERY], visit)

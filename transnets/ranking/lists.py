@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transnets.kernels.threads import in_threads
+from transnets.kernels.threads import in_parallel, in_parts
 from transnets.ranking.timeline import Histories, Timeline, picked
 
 SCORES = 1 << 21  # held at once, as [queries, items]
@@ -110,16 +110,15 @@ def ranks(lister: Lister, timeline: Timeline, rows: np.ndarray, k: int) -> tuple
     """The rank from 1 of each held-out row's item, and each item's best rank in any list. Past `k`, inf."""
     found, shown = [np.zeros(0)], np.full(len(lister.known) + 1, np.inf)
     parts = in_parts(rows, 2 * MOST_QUERIES)
-    tops = in_threads(lambda part: lister.top(timeline.before(part), k), parts)
-    for part, (items, _) in zip(parts, tops, strict=True):
+
+    def top(part: np.ndarray) -> np.ndarray:
+        return lister.top(timeline.before(part), k).items
+
+    for part, items in zip(parts, in_parallel(top, parts), strict=True):
         hits = items == timeline.reviews.item[part][:, None]
         found.append(np.where(hits.any(axis=1), hits.argmax(axis=1) + 1, np.inf))
         np.minimum.at(shown, items.ravel(), np.tile(np.arange(1.0, k + 1), len(items)))
     return np.concatenate(found), shown[:-1]
-
-
-def in_parts(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def gains(ranks: np.ndarray, measure: str, k: int) -> np.ndarray:

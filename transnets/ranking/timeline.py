@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from transnets.corpus.hashing import hash_strings
+from transnets.corpus.histories import group_by
 from transnets.corpus.reviews import NO_TIME, NOW, Reviews, Split, Texts, or_now
+from transnets.kernels.threads import in_threads
 
 LENGTH = 64  # of a user's latest rows, which are all that a ranker reads
+SORTED_ROWS = 100_000  # about so many at once
 LIKED = 0.75  # of the way up the scale: 4 stars of 1 to 5
 FIELDS: dict[str, Any] = {"item": np.int32(-1), "rating": np.float32(np.nan), "time": np.int64(NO_TIME)}
 
@@ -95,9 +98,16 @@ class Timeline:
     def __init__(self, reviews: Reviews, order: np.ndarray | None = None, starts: np.ndarray | None = None):
         """User u's rows are `order[starts[u]:starts[u + 1]]`. Both are worked out unless they are given."""
         if order is None or starts is None:
-            ties = luck(reviews.item, luck(reviews.user))
-            order = np.lexsort((ties, reviews.split, reviews.time, reviews.user))
-            starts = np.append(0, np.bincount(reviews.user, minlength=reviews.users).cumsum())
+            starts, members = group_by(reviews.user, np.arange(len(reviews.user)), reviews.users)
+
+            def ordered(rows: np.ndarray) -> np.ndarray:
+                user, item = reviews.user[rows], reviews.item[rows]
+                return rows[
+                    np.lexsort((luck(item, luck(user)), reviews.split[rows], reviews.time[rows], user))
+                ]
+
+            cuts = starts[starts.searchsorted(range(SORTED_ROWS, len(members), SORTED_ROWS))]
+            order = np.concatenate([*in_threads(ordered, np.split(members, cuts))], dtype=np.int64)
         self.reviews, self.order, self.starts = reviews, order, starts
         self._added: Reviews | None = None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -43,7 +42,7 @@ class RatingLearner:
                 known.causal,
                 listed=known.listed,
             )
-        self.predictor = replace(predictor, known=known, load_model=lambda: self.model)
+        self.predictor = predictor.with_network(lambda: self.model, known)
         self.idle_steps = settings.model.target_steps
         # A validation encodes each distinct document once, and weighs the terms. The shares are generous.
         pairs = known.pairs(predictor.validation_rows)

@@ -1,6 +1,5 @@
 """The ranker's part in each stage of a run. Its words, checkpoints and curves lie in the run's `ranker/`."""
 
-from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -14,7 +13,6 @@ from transnets.corpus.store import Corpus
 from transnets.evaluation.ranking import ranking_figures
 from transnets.models.registry import TRAINED_RANKERS
 from transnets.predictor.known import reviews_for
-from transnets.predictor.predictor import Predictor
 from transnets.ranking.baselines import CLOSED_FORM, SASREC, Sequential, tuned
 from transnets.ranking.fitting import fit_ranker
 from transnets.ranking.lists import Lister
@@ -52,42 +50,60 @@ def trained(run: RunFolder) -> bool:
     return epochs == train.max_epochs and train.max_steps in (None, steps)
 
 
-def words_of(run: RunFolder, corpus: Corpus) -> Words:
-    """Fitted once, for all workers. An update keeps them, since their topics come from a run that may go."""
+def inputs(run: RunFolder, corpus: Corpus, parent: Ranker | None) -> tuple[Timeline, Words]:
+    """Worked out once, for all workers. An update keeps its words: their topics' run may go."""
+    reviews, url = reviews_for(corpus, run.settings()), f"{run.url}/terms/timeline"
+    try:
+        files = Reader.of(url, "timeline.json", "the timeline", FORMAT)
+        timeline = Timeline(reviews, files.array("order.npy"), files.array("starts.npy"))
+        timeline.training = files.array("training.npy")
+    except Damaged:  # or not there yet
+        timeline, writer = Timeline(reviews), Writer(url)
+        for name in ("order", "starts", "training"):
+            writer.array(f"{name}.npy", getattr(timeline, name))
+        writer.seal("timeline.json", {"format": FORMAT})
     url = f"{run.url}/{'ranker' if storage.within(corpus.url, run.url) else 'terms'}/words"
-    run.parent(corpus)  # refuses at once if the run that is updated has gone
-    with suppress(Damaged):
-        return Words.load(Reader.of(url, "words.json", "the words", FORMAT), "arrays")
-    reviews, parent = reviews_for(corpus, run.settings()), _parent(run, corpus)
-    words = Words.fit(reviews, corpus.catalogue, len(corpus.vocabulary), parent.lexicon if parent else None)
-    words.save(writer := Writer(url), "arrays")
-    writer.seal("words.json", {"format": FORMAT})
-    return words
+    try:
+        words = Words.load(Reader.of(url, "words.json", "the words", FORMAT), "arrays")
+    except Damaged:
+        words = Words.fit(
+            reviews, corpus.catalogue, len(corpus.vocabulary), parent.lexicon if parent else None
+        )
+        words.save(writer := Writer(url), "arrays")
+        writer.seal("words.json", {"format": FORMAT})
+    return timeline, words
 
 
 def learn(
-    run: RunFolder, corpus: Corpus, device: torch.device, stream: Stream, report: Report | None
+    run: RunFolder,
+    corpus: Corpus,
+    parent: Ranker | None,
+    device: torch.device,
+    stream: Stream,
+    report: Report | None,
 ) -> None:
-    settings, parent = run.settings(), _parent(run, corpus)
-    design, timeline = _design(settings), Timeline(reviews_for(corpus, settings))
+    design, folder = _design(settings := run.settings()), folder_of(run)
     if parent:
         rates = {name: UPDATE_RATE * getattr(design, name) for name in ("learning_rate", "id_learning_rate")}
         design = replace(design, **rates)
-    words, folder = words_of(run, corpus), folder_of(run)
+    timeline, words = inputs(run, corpus, parent)
     train_network(
         timeline, words, design, settings.train, settings.seed, folder, device, stream, report, parent
     )
 
 
-def finish(run: RunFolder, corpus: Corpus) -> Finished:
-    settings, parent, rankers = run.settings(), _parent(run, corpus), {}
-    name, timeline = settings.ranker.name, Timeline(reviews_for(corpus, settings))
+def finish(run: RunFolder, corpus: Corpus, parent: Ranker | None) -> Finished:
+    settings, rankers = run.settings(), {}
     lister: Lister
-    figures: dict[str, Any] = {"ranker": name}
+    figures: dict[str, Any] = {"ranker": (name := settings.ranker.name)}
     if name in CLOSED_FORM:
+        timeline = Timeline(reviews_for(corpus, settings))
         figures["settings"] = (lister := tuned(name, timeline)).settings
     else:
-        words, network = words_of(run, corpus), best_network(folder_of(run), _design(settings))
+        (timeline, words), network = (
+            inputs(run, corpus, parent),
+            best_network(folder_of(run), _design(settings)),
+        )
         state = Checkpoints(folder_of(run)).latest()
         assert state
         figures |= {"steps": state.step, "best_step": state.best_step, "warnings": state.warnings}
@@ -119,17 +135,6 @@ def _design(settings: Settings) -> Design:
     if "epochs" in given:
         given["fewest_epochs"] = given["epochs"]
     return replace(design, **given)
-
-
-def parent_of(run: RunFolder, corpus: Corpus) -> Predictor | None:
-    """That of the run which this one updates."""
-    parent = run.parent(corpus)
-    return Predictor.load(parent.url, "train", run.settings().model.name) if parent else None
-
-
-def _parent(run: RunFolder, corpus: Corpus) -> Ranker | None:
-    parent = parent_of(run, corpus)
-    return parent.ranker if parent and parent.ranks else None
 
 
 def _blended_as(other: Ranker, timeline: Timeline, words: Words, network: Network) -> Ranker:

@@ -1,7 +1,8 @@
 """The three stages of a run. Only the middle one runs on every worker, and none needs Ray."""
 
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from transnets.permissions import confine
 from transnets.predictor.known import FEWEST_ROWS, Known, can_rate, common_reviews, reviews_for
 from transnets.predictor.predictor import Predictor
 from transnets.progress import stage, stage_seconds
+from transnets.ranking.ranker import Ranker
 from transnets.runs.folder import RunFolder
 from transnets.stored import Damaged, Writer
 from transnets.training import next_item
@@ -32,6 +34,20 @@ from transnets.training.schedule import MSE, NDCG, Metric
 RANKED_ROWS, RANKED_PAIRS = 1000, 200_000_000  # the most that the report spends on ranking
 
 
+class _Parent(NamedTuple):
+    """What the run that is updated can hand on."""
+
+    predictor: Predictor | None = None  # unless it had no ratings to learn from
+    ranker: Ranker | None = None
+
+    @classmethod
+    def of(cls, run: RunFolder, corpus: Corpus) -> "_Parent":
+        if not (parent := run.parent(corpus)):
+            return cls()
+        loaded = Predictor.load(parent.url, "train", run.settings().model.name)
+        return cls(loaded if loaded.rates else None, loaded.ranker if loaded.ranks else None)
+
+
 def start(run: RunFolder, settings: Settings, corpus: Corpus, only: Metric | None = None) -> None:
     """Record a new run, with its corpus's own data settings, and fit its learners' closed-form parts."""
     if not run.started():
@@ -42,11 +58,12 @@ def start(run: RunFolder, settings: Settings, corpus: Corpus, only: Metric | Non
     if trained(run, only):
         return
     with stage("closed-form fits"):
+        parent = _Parent.of(run, corpus)
         if only != MSE and NDCG in learners(run):
-            next_item.words_of(run, corpus)
+            next_item.inputs(run, corpus, parent.ranker)
         if only == NDCG:
             return
-        predictor = _terms(run, corpus)
+        predictor = _terms(run, corpus, parent)
     if not (predictor.kind.reads and training_order(settings, corpus).shards):  # so no worker need start
         weights, state = predictor.solved(), State(finished=True, limits=limits(settings.train))
         if predictor.rates:  # a sweep goes by the validations
@@ -77,13 +94,13 @@ def trained(run: RunFolder, only: Metric | None = None) -> bool:
     return storage.exists(f"{run.url}/report.json") or not unfinished(run, only)
 
 
-def _terms(run: RunFolder, corpus: Corpus) -> Predictor:
+def _terms(run: RunFolder, corpus: Corpus, parent: _Parent) -> Predictor:
     """Fitted once, for all workers. So are the paper's word vectors."""
     if (settings := run.settings()).recipe == "paper" and find_model(settings.model.name).reads:
         corpus = corpus.with_skip_gram(f"{run.url}/vectors")
     with suppress(Damaged):
         return Predictor.load_terms(f"{run.url}/terms", corpus)
-    (predictor := Predictor.fit(run.settings(), corpus, _rating_parent(run, corpus))).save(f"{run.url}/terms")
+    (predictor := Predictor.fit(settings, corpus, parent.predictor)).save(f"{run.url}/terms")
     return predictor
 
 
@@ -92,7 +109,8 @@ def require_trainable(corpus: Corpus, settings: Settings) -> None:
         raise UserError(f"{corpus.url} is a model's copy of a corpus, without the shards that training reads")
     reviews = reviews_for(corpus, settings)
     ranks = resolve(settings).ranker.name != "none"
-    counts = np.bincount(reviews.split[ranks | ~np.isnan(reviews.rating)], minlength=len(SPLITS)).tolist()
+    usable = ranks | ~np.isnan(reviews.rating)
+    counts = [np.count_nonzero((reviews.split == split) & usable) for split in Split]
     if corpus.manifest.kept > sum(counts) and not can_rate(reviews):
         needed = "a rating and a text" if settings.recipe == "paper" else "a rating"
         raise UserError(
@@ -115,34 +133,37 @@ def learn(
     only: Metric | None = None,
 ) -> State | None:
     """Train the rating network, and then the ranker's. Returns the state of the first."""
+    parent = _Parent.of(run, corpus)
 
     def build() -> RatingLearner:
-        learner = RatingLearner(_terms(run, corpus), device)
-        if parent := _rating_parent(run, corpus):
-            inherit(learner.model, parent.load_model().state_dict(), corpus.reviews)
+        learner = RatingLearner(_terms(run, corpus, parent), device)
+        if parent.predictor:
+            inherit(learner.model, parent.predictor.load_model().state_dict(), corpus.reviews)
         return learner
 
     state = None if only == NDCG else train(build, run.settings().train, run.url, stream, report)
     if only != MSE and NDCG in learners(run):
-        next_item.learn(run, corpus, device, stream, report)
+        next_item.learn(run, corpus, parent.ranker, device, stream, report)
     return state
 
 
 def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     """Score the best checkpoint, save that model, and write the report.
 
-    One process does this, so the worker count cannot touch a figure.
+    Its parts are cut alike whatever does them, so the worker count cannot touch a figure.
     """
     settings, state = run.settings(), (checkpoints := Checkpoints(run.url)).latest()
     assert state is not None
     with stage("scoring ratings"):
-        predictor = _terms(run, corpus).trained(checkpoints.load(state.best_step, "weights"))
+        parent = _Parent.of(run, corpus)
+        predictor = _terms(run, corpus, parent).trained(checkpoints.load(state.best_step, "weights"))
         predictions, figures = _rating_figures(predictor)
-        if (parent := _rating_parent(run, corpus)) and figures["test"]:
-            figures["test"]["baselines"]["parent"] = against_parent(predictor, predictions, parent)
+        if parent.predictor and figures["test"]:
+            figures["test"]["baselines"]["parent"] = against_parent(predictor, predictions, parent.predictor)
     with stage("scoring lists"):
-        ranked = None if settings.ranker.name == "none" else next_item.finish(run, corpus)
-        liked = ranking_quality(predictor, min(RANKED_ROWS, RANKED_PAIRS // corpus.manifest.items))
+        ranked = None if settings.ranker.name == "none" else next_item.finish(run, corpus, parent.ranker)
+        most = min(RANKED_ROWS, RANKED_PAIRS // corpus.manifest.items)
+        liked = ranking_quality(predictor, most // 5 if corpus.parent else most)
     report = {
         "model": settings.model.name,
         "recipe": settings.recipe,
@@ -161,6 +182,8 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     }
     storage.remove(f"{run.url}/report.json")
     with stage("saving"):
+        # This frees the train view's tables, which grow with the reviews, before the other view's are made.
+        predictor = replace(predictor, known=Known.of(predictor.corpus, predictor.settings, Split.TRAIN))
         predictor.save(
             f"{run.url}/model", checkpoints.file(state.best_step, "weights"), ranked and ranked.rankers
         )
@@ -180,12 +203,6 @@ def _execution(states: list[State]) -> dict[str, Any]:
     paths = {path for state in states for path in state.execution.get("fast_paths", [])}
     warnings = dict.fromkeys(warning for state in states for warning in state.warnings)
     return found | {"fast_paths": sorted(paths), "warnings": [*warnings]}
-
-
-def _rating_parent(run: RunFolder, corpus: Corpus) -> Predictor | None:
-    """That of the run which is updated, unless it had no ratings to learn from."""
-    predictor = next_item.parent_of(run, corpus)
-    return predictor if predictor and predictor.rates else None
 
 
 def _rating_figures(predictor: Predictor) -> tuple[np.ndarray, dict[str, Any]]:
