@@ -30,7 +30,7 @@ from transnets.corpus.shards import (
     tokenise_part,
 )
 from transnets.corpus.spills import KeyRange, Spill, hash_ranges
-from transnets.corpus.staging import Task, group_files, stage
+from transnets.corpus.staging import Task, group_files, large_files, stage, unpack
 from transnets.corpus.store import FORMAT, SPLITS, Corpus, Manifest
 from transnets.corpus.tokens import UNKNOWN_WORD
 from transnets.corpus.vectors import fit_vectors, read_vectors
@@ -40,6 +40,8 @@ from transnets.lease import leased
 from transnets.permissions import confine
 from transnets.progress import Progress
 from transnets.reading.catalogue import read_catalogue
+from transnets.reading.sources import SourceFile
+from transnets.reading.stretches import Stretch
 from transnets.stored import Writer
 
 # Calls a generator function on each item, and yields all that they yield, in order.
@@ -130,7 +132,12 @@ class _Builder:
 
     def read(self) -> list[Spill]:
         by_split = self.request.files, self.request.beside["validation"], self.request.beside["test"]
-        groups = [(split, group) for split, files in enumerate(by_split) for group in group_files(files)]
+        cut = self.unpack(large) if (large := large_files([*chain(*by_split)])) else {}
+        groups = [
+            (split, group)
+            for split, files in enumerate(by_split)
+            for group in group_files([stretch for file in files for stretch in cut.get(file.url, [file])])
+        ]
         tasks, spills = [Task(number, *group) for number, group in enumerate(groups)], []
         with Progress("reading", sum(file.size for file in chain(*by_split)), "bytes") as progress:
             for report in self.flat_map(partial(stage, self.data, f"{self.staging}/rows"), tasks):
@@ -140,6 +147,17 @@ class _Builder:
                 spills += report.spills
                 progress.advance(report.progress)
         return spills
+
+    def unpack(self, files: list[SourceFile]) -> dict[str, list[SourceFile]]:
+        """What is read in place of each file."""
+        cut: list[list[SourceFile]] = [[] for _ in files]
+        with Progress("unpacking", sum(file.size for file in files), "bytes") as progress:
+            for number, part in self.flat_map(
+                partial(unpack, self.data, f"{self.staging}/rows"), [*enumerate(files)]
+            ):
+                cut[number] = [*cut[number], part] if isinstance(part, Stretch) else [part]
+                progress.reach(sum(each.size for each in chain(*cut)))
+        return {file.url: parts for file, parts in zip(files, cut, strict=True)}
 
     def select(self, spills: list[Spill]) -> Merged:
         def selected(label: str, tasks: list[Users]) -> Merged:

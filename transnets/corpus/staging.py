@@ -14,8 +14,11 @@ from transnets.corpus.spills import Spill, spill
 from transnets.reading.reviews import read_reviews
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import SourceFile
+from transnets.reading.stretches import cut
+from transnets.reading.tables import StoredFrame
 
 GROUP_BYTES = 16 << 20  # small source files share a task up to this size
+LARGE_SHARE = 1 / 8  # of the source
 SPILL_BYTES = 96 << 20  # what a reader holds before it writes a file
 MISRATED = 255  # a row that is dropped, and is staged only for its user and its item
 
@@ -46,6 +49,20 @@ class Reading:
     untimed: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     spills: list[Spill] = field(default_factory=list)
+
+
+def large_files(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """Those that one task would still be reading long after the others are done."""
+    most = max(2 * GROUP_BYTES, LARGE_SHARE * sum(file.size for file in files))
+    return [file for file in files if file.size > most and not isinstance(file, StoredFrame)]
+
+
+def unpack(
+    settings: SourceSettings, folder: str, task: tuple[int, SourceFile]
+) -> Iterator[tuple[int, SourceFile]]:
+    number, file = task
+    for stretch in cut(file, settings, f"{folder}/file-{number}"):
+        yield number, stretch
 
 
 def group_files(files: Sequence[SourceFile]) -> list[list[SourceFile]]:

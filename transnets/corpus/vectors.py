@@ -123,7 +123,7 @@ def vector_lines(files: Sequence[SourceFile]) -> Iterator[tuple[str, str, list[b
     """Each line's place, word and numbers. The first vector is checked, and sets the length of all."""
     width = 0
     for file in files:
-        with unpacked(file.url) as stream:
+        with unpacked(file.url) as (stream, _):
             for number, line in enumerate(stream, 1):
                 parts, where = line.removeprefix(codecs.BOM_UTF8).split(), f"{file.url}, line {number},"
                 if not parts or (number == 1 and len(parts) == 2 and b"".join(parts).isdigit()):

@@ -63,13 +63,13 @@ def is_parquet(file: SourceFile) -> bool:
 
 
 @contextmanager
-def unpacked(url: str) -> Iterator[IO[bytes]]:
-    """A file's content, whether it is compressed or not."""
+def unpacked(url: str) -> Iterator[tuple[Any, IO[bytes]]]:
+    """A file's content, whether it is compressed or not, and its stored bytes."""
     try:
         with open_file(url) as packed:
             head = (stream := io.BufferedReader(Unpacked(url, packed, packed))).peek()
             unpack = _unpacker(head)
-            yield io.BufferedReader(Unpacked(url, unpack(stream), stream)) if unpack else stream
+            yield io.BufferedReader(Unpacked(url, unpack(stream), stream)) if unpack else stream, stream
     except DAMAGE as error:
         raise UserError(f"cannot read {url}: {error}") from None
 

@@ -17,6 +17,7 @@ from transnets.reading.lines import BadLine
 from transnets.reading.records import read_records
 from transnets.reading.settings import SourceSettings
 from transnets.reading.sources import SourceFile
+from transnets.reading.stretches import Stretch, read_stretch
 from transnets.reading.tables import FRAME, read_frame
 from transnets.reading.times import TimeReader
 from transnets.reading.values import LONGEST_ID, as_ratings, as_role, as_text, join_texts
@@ -49,7 +50,12 @@ class ReviewBatch:
 def read_reviews(file: SourceFile, settings: SourceSettings) -> Iterator[ReviewBatch]:
     """Stream a file's reviews in their order. The batches' `progress` adds up to the file's size."""
     with _advising([file]):
-        yield from _batches(file.url, read_records(file, settings, REVIEW), settings, file.size)
+        if isinstance(file, Stretch):
+            start = next(records := read_stretch(file, settings))
+            (times := TimeReader(file.url, start.layout, settings.date_format)).read(start.table)
+            yield from _batches(file.url, records, settings, file.size, times)
+        else:
+            yield from _batches(file.url, read_records(file, settings, REVIEW), settings, file.size)
 
 
 def frame_reviews(frame: Any, settings: SourceSettings | None = None) -> Iterator[ReviewBatch]:
@@ -131,9 +137,13 @@ def _scale(layout: Layout, settings: SourceSettings) -> tuple[float, float] | No
 
 
 def _batches(
-    name: str, records: Iterable[Records], settings: SourceSettings, size: int
+    name: str,
+    records: Iterable[Records],
+    settings: SourceSettings,
+    size: int,
+    times: TimeReader | None = None,
 ) -> Iterator[ReviewBatch]:
-    times, position = None, 0
+    position = 0
     for parts, is_last in _gather(records):
         layout = parts[0].layout
         if not times or times.layout is not layout:

@@ -48,6 +48,7 @@ class TimeReader:
         self.name, self.layout, self.date_format = name, layout, date_format
         self.month_first: bool | None = None
         self.has_read_any = False
+        self.is_unsure = False  # whether the latest dates need an order, and do not show it
         self.role = "time"
         if date_format and not re.search("%-?[yYGcxs]", date_format):
             raise UserError(
@@ -103,6 +104,7 @@ class TimeReader:
         certain, by_month, by_day = _query(cells, QUERY, NAMED + DOTTED + ZONED, MONTH_FIRST, DAY_FIRST)
         only_month, only_day = np.isnan(by_day) > np.isnan(by_month), np.isnan(by_month) > np.isnan(by_day)
         shows = {order for order, only in ((True, only_month), (False, only_day)) if only.any()}
+        self.is_unsure = not (shows or np.isnan(by_month).all())
         if self.month_first is not None:
             shows.add(self.month_first)
         elif not shows and self.layout.month_first:
