@@ -71,8 +71,12 @@ def in_parallel(function: Callable[[T], R], parts: Sequence[T], here: Map = in_t
     return ((len(parts) >= FEWEST_PARTS and on_cluster.get()) or here)(function, parts)
 
 
+def slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
 def in_parts(rows: Any, size: int) -> list[Any]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+    return [rows[part] for part in slices(len(rows), size)]
 
 
 def _after_fork() -> None:

@@ -14,6 +14,7 @@ from transnets.config import Settings
 from transnets.corpus.histories import Histories, Side
 from transnets.corpus.store import Corpus
 from transnets.kernels.pool import Pool
+from transnets.kernels.threads import slices
 from transnets.models.model import CONTEXT, ENCODED_TOKENS, Model
 from transnets.models.registry import build_model
 from transnets.predictor.known import reviews_for
@@ -53,7 +54,7 @@ class Network:
             )
         own, found = np.full(len(users), -1) if own is None else own, []
         of_user, of_item = self._looking_up("user", users, own), self._looking_up("item", items, own)
-        for part in (slice(start, start + RATED_PAIRS) for start in range(0, len(users), RATED_PAIRS)):
+        for part in slices(len(users), RATED_PAIRS):
             found.append(self._rate(of_user(part), of_item(part), users[part], items[part], context[part]))
         return torch.cat(found)
 

@@ -8,7 +8,7 @@ import torch
 from scipy.sparse import csr_array
 
 from transnets.corpus.reviews import Split
-from transnets.ranking.items import newest
+from transnets.ranking.items import since
 from transnets.ranking.lists import Lister, gains, ranks
 from transnets.ranking.network import Design, Network
 from transnets.ranking.timeline import LENGTH, Histories, Timeline, luck
@@ -39,7 +39,7 @@ class Popularity(Lister):
     def __init__(self, timeline: Timeline, recent: float = 1.0) -> None:
         reviews, rows = timeline.reviews, timeline.training
         self.counts = np.bincount(reviews.item[rows], minlength=reviews.items)
-        latest = rows if recent == 1 else rows[newest(reviews.time[rows], recent)]
+        latest = rows if recent == 1 else rows[reviews.time[rows] >= since(reviews.time[rows], recent)]
         keys = (
             luck(np.arange(reviews.items)),
             self.counts,

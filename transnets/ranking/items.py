@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from transnets.corpus.reviews import NO_TIME
+from transnets.kernels.threads import in_threads
 from transnets.ranking import signals
 from transnets.ranking.blend import TERMS
 from transnets.ranking.timeline import Timeline, liking
@@ -50,6 +51,14 @@ def parted(vectors: np.ndarray) -> Table:
     return {"vector": unit(vectors), "length": np.linalg.norm(vectors, axis=1, keepdims=True)}
 
 
+def counted(
+    rating: np.ndarray, time: np.ndarray, scale: tuple[float, float], starts: list[int]
+) -> dict[Tally, np.ndarray]:
+    """What each row adds to its item's tallies. `starts` are the times at which LATEST and LATELY begin."""
+    parts = {Tally.ROWS: np.ones(len(time), bool), Tally.LIKING: liking(rating, scale) - USUAL_LIKING}
+    return parts | {Tally.LATEST: time >= starts[0], Tally.LATELY: time >= starts[1]}
+
+
 def tallies(item: np.ndarray, items: int, parts: dict[Tally, np.ndarray]) -> np.ndarray:
     sums = np.zeros((items, len(Tally)), np.float32)
     for tally, values in parts.items():
@@ -73,23 +82,18 @@ def standing(sums: np.ndarray) -> np.ndarray:
 def trained_table(timeline: Timeline, words: Words, vectors: np.ndarray) -> Table:
     reviews, rows, items = timeline.reviews, timeline.training, len(vectors)
     user, item, time = reviews.user[rows], reviews.item[rows], reviews.time[rows]
-    parts = {
-        Tally.ROWS: np.ones(len(rows)),
-        Tally.LIKING: liking(reviews.rating[rows], timeline.scale) - USUAL_LIKING,
-        Tally.LATEST: newest(time, LATEST),
-        Tally.LATELY: newest(time, LATELY),
-        Tally.TEXTS: np.diff(reviews.texts.offsets)[rows] > 0,
-    }
-    near = {name: signals.neighbours(user, item, items, *window) for name, window in WINDOWS.items()}
+    parts = counted(reviews.rating[rows], time, timeline.scale, [since(time, LATEST), since(time, LATELY)])
+    parts[Tally.TEXTS] = np.diff(reviews.texts.offsets)[rows] > 0
+    found = in_threads(lambda window: signals.neighbours(user, item, items, *window), [*WINDOWS.values()])
+    near = dict(zip(WINDOWS, found, strict=True))
     table = columns(listed=words.listed, said=words.said, **near)
     return table | {"topics": words.topics, "tallies": tallies(item, items, parts)} | parted(vectors)
 
 
-def newest(times: np.ndarray, share: float, among: np.ndarray | None = None) -> np.ndarray:
-    """Which are as late as the latest `share` of those that are known, `among` others or themselves."""
-    among = times if among is None else among
-    known = among[among != NO_TIME]
-    return times >= np.quantile(known, 1 - share, method="lower") if len(known) else times != NO_TIME
+def since(times: np.ndarray, share: float) -> int:
+    """When the latest `share` of the known times begin. If none is known, any known time is as late."""
+    known = times[times != NO_TIME]
+    return int(np.quantile(known, 1 - share, method="lower")) if len(known) else NO_TIME + 1
 
 
 def trends(timeline: Timeline, items: int) -> Table:

@@ -1,12 +1,12 @@
 """Top-k lists: what every ranker answers with, and where held-out items stand in them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from transnets.kernels.threads import in_parallel, in_parts
+from transnets.kernels.threads import in_parallel, in_parts, slices
 from transnets.ranking.timeline import Histories, Timeline, picked
 
 SCORES = 1 << 21  # held at once, as [queries, items]
@@ -56,7 +56,9 @@ class Lister:
         """
         had = [items[:0] for items in asked.had] if repeats else asked.had
         limits = self._limits(had, candidates, exclude, allowed)
-        return stacked([self._top(asked[part], k, limits[part]) for part in self._parts(len(asked))], k)
+        return stacked(
+            [self._top(asked[part], k, limits[part]) for part in slices(len(asked), self.batch_size)], k
+        )
 
     def scores(self, asked: Histories) -> np.ndarray:
         """float32 [queries, items]."""
@@ -68,9 +70,6 @@ class Lister:
     @property
     def batch_size(self) -> int:
         return min(MOST_QUERIES, max(FEWEST_QUERIES, SCORES // len(self.known)))
-
-    def _parts(self, count: int) -> Iterator[slice]:
-        return (slice(start, start + self.batch_size) for start in range(0, count, self.batch_size))
 
     def _limits(
         self,

@@ -11,6 +11,7 @@ import torch
 from scipy.special import logsumexp
 
 from transnets.corpus.reviews import NO_TIME, Reviews, Texts, or_now
+from transnets.kernels.threads import slices
 from transnets.ranking import signals
 from transnets.ranking.blend import COLUMNS, NEIGHBOURS, TERMS, Blend, weights
 from transnets.ranking.items import (
@@ -23,9 +24,10 @@ from transnets.ranking.items import (
     Tally,
     codes,
     columns,
+    counted,
     indexed,
     learnt,
-    newest,
+    since,
     sparse,
     standing,
     tallies,
@@ -210,8 +212,7 @@ class Ranker(Lister):
         ]
         each = AGES[asked.item[0] >= 0, None] == AGES
         kept = np.vstack([AGES >= 0, AGES < 0, ~each, each])
-        queries = self.queries(asked[np.zeros(len(kept), int)], kept[..., None])
-        queries = queries._replace(state=self.queries(asked.keeping(kept)).state)
+        queries = self.queries(asked[np.zeros(len(kept), int)], kept)
         candidates = np.tile(np.concatenate(listed).astype(np.int32), (len(kept), 1))
         scores = self.blend(self.features(queries, candidates))
         sizes = np.repeat([1, 1, stride], [len(part) for part in listed])
@@ -226,7 +227,7 @@ class Ranker(Lister):
         """Their inner products with `item_vectors` are the part of the sieve that needs no sparse feature."""
         parts = (
             self._probe(self.queries(asked[part]), self.blend.sieve, "vector")[:, 1]
-            for part in self._parts(len(asked))
+            for part in slices(len(asked), self.batch_size)
         )
         vectors = np.concatenate([np.zeros((0, self.network.design.width), np.float32), *parts])
         return np.pad(vectors, ((0, 0), (0, 1)), constant_values=1)
@@ -259,21 +260,14 @@ class Ranker(Lister):
         distinct, owner = np.unique(item, return_inverse=True)
         table, (again, replaced) = self.items.take(distinct), self.timeline.repeated(user, item)
         times = old.time[self.timeline.order]
-
-        def counted(rating: np.ndarray, time: np.ndarray) -> dict[Tally, np.ndarray]:
-            parts = {Tally.ROWS: np.ones(len(time)), Tally.LIKING: liking(rating, self.scale) - USUAL_LIKING}
-            return parts | {
-                Tally.LATEST: newest(time, LATEST, times),
-                Tally.LATELY: newest(time, LATELY, times),
-            }
-
-        parts = counted(rows.rating, or_now(rows.time))
+        starts = [since(times, LATEST), since(times, LATELY)]
+        parts = counted(rows.rating, or_now(rows.time), self.scale, starts)
         parts[Tally.ADDED] = parts[Tally.LATELY] | ~learnt(table)[owner]
         written = rows.worded.copy()
         parts[Tally.ADDED][again], written[again] = False, written[again] & ~old.worded[replaced]
         table["tallies"] += tallies(owner, len(distinct), parts)
         table["tallies"] -= tallies(
-            owner[again], len(distinct), counted(old.rating[replaced], old.time[replaced])
+            owner[again], len(distinct), counted(old.rating[replaced], old.time[replaced], self.scale, starts)
         )
         told = self._told(distinct, table, texts, np.flatnonzero(written), owner[written])
         return replace(told, timeline=self.timeline.including(rows))
@@ -336,7 +330,7 @@ class Ranker(Lister):
     def _like(self, table: Table, linear: np.ndarray, k: int, limits: Limits) -> Top:
         """Each row of `table` is asked about as a history of that one item."""
         tops, each = [], np.arange(len(table["vector"]), dtype=np.int32)[:, None]
-        for part in self._parts(len(each)):
+        for part in slices(len(each), self.batch_size):
             count = len(places := each[part])
             means, profiles = self._sums(table, places, np.ones((count, 1, signals.VIEWS), np.float32))
             user = np.zeros((count, len(DEFAULT[COLUMNS["user"]])), np.float32)
@@ -352,12 +346,14 @@ class Ranker(Lister):
         scores[np.take_along_axis(sieved, shortlist, axis=1) == -np.inf] = -np.inf
         return best(scores, k, shortlist)
 
-    def queries(self, asked: Histories, kept: np.ndarray | bool = True) -> Queries:
-        """Events that are not `kept` [queries, LENGTH, 1] leave the views, and the others weigh as before."""
+    def queries(self, asked: Histories, kept: np.ndarray | None = None) -> Queries:
+        """Events that are not `kept` [queries, LENGTH] drop out, and the others weigh as before."""
         table, places = self.items.locate(asked.item)
+        heard = asked if kept is None else asked.keeping(kept)
+        own, rows = (table, places) if kept is None else self.items.locate(heard.item)
         state = self.network.states(
-            asked,
-            lambda ages: table["vector"][places[:, ages]] * table["length"][places[:, ages]],
+            heard,
+            lambda ages: own["vector"][rows[:, ages]] * own["length"][rows[:, ages]],
             self.lexicon,
             self.scale,
         )
@@ -365,6 +361,7 @@ class Ranker(Lister):
         views = VIEWS * present[..., None]
         views[..., -1] *= liked**4
         views /= views.sum(axis=1, keepdims=True) + 1e-6
+        views *= True if kept is None else kept[..., None]
 
         edges, time = self.trends["edges"], asked.time[:, 0]
         period = np.where(time == NO_TIME, len(edges), edges.searchsorted(time, "right"))
@@ -372,7 +369,7 @@ class Ranker(Lister):
         user = np.log1p(present.sum(axis=1)), time != NO_TIME, np.log1p(len(edges) - period), gap, liked[:, 0]
         period = np.full_like(period, len(edges)) if self.today else period
         return Queries(
-            state, *self._sums(table, places, views * kept), period, np.stack(user, axis=1, dtype=np.float32)
+            state, *self._sums(table, places, views), period, np.stack(user, axis=1, dtype=np.float32)
         )
 
     def _sums(self, table: Table, places: np.ndarray, views: np.ndarray) -> tuple[Table, dict[str, Profiles]]:

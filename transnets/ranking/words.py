@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from transnets.corpus.reviews import UNKNOWN, Reviews, Split, Texts
+from transnets.kernels.threads import in_threads
 from transnets.ranking.timeline import luck, no_texts
 from transnets.stored import Reader, Writer
 
@@ -95,7 +96,7 @@ class Words:
         items = max(reviews.items, len(entries))
         entries = Texts.joined(entries, no_texts(items - len(entries)))
         rows = np.flatnonzero((reviews.split == Split.TRAIN) & (np.diff(reviews.texts.offsets) > 0))
-        rows = rows[luck(reviews.user[rows], luck(reviews.item[rows])).argsort()]
+        rows = rows[luck(reviews.user[rows], luck(np.arange(items))[reviews.item[rows]]).argsort()]
         texts, item, random = reviews.texts, reviews.item[rows], np.random.default_rng(0)
 
         described = random.permutation(np.flatnonzero(np.diff(entries.offsets)))
@@ -126,8 +127,12 @@ class Words:
 
         lexicon.centre[:] = lexicon.encode(texts, rows[:SAMPLE_ITEMS]).mean(axis=0)
         half = (luck(np.arange(reviews.users)) >> 63).astype(np.int8)
-        others = (half[reviews.user[rows]] != own for own in (0, 1))
-        seen = [lexicon.topics(listed, lexicon.said(texts, rows[kept], item[kept], items)) for kept in others]
+
+        def seen_by(own: int) -> np.ndarray:
+            others = half[reviews.user[rows]] != own
+            return lexicon.topics(listed, lexicon.said(texts, rows[others], item[others], items))
+
+        seen = [*in_threads(seen_by, (0, 1))]
         return cls(lexicon, listed, said, topics, half, np.array(seen, np.float16))
 
     def save(self, files: Writer, folder: str) -> None:

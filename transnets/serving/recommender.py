@@ -16,6 +16,7 @@ from transnets.corpus.reviews import NO_TIME, Split
 from transnets.corpus.tokens import encode
 from transnets.errors import UserError, explained
 from transnets.evaluation.report import unserved
+from transnets.kernels.threads import slices
 from transnets.predictor.explaining import nearest_reviews
 from transnets.predictor.known import NewReviews
 from transnets.predictor.newest import Shift, shift_by
@@ -230,9 +231,9 @@ class Recommender:
         """The rating that a review's words suggest: a number for one text, and a NumPy array for several."""
         wording = strings(texts, "text", self._reading)
         reader, estimates = self.predictor.reader("estimate"), np.empty(len(wording), np.float32)
-        for start in range(0, len(wording), TEXTS):
-            tokens = encode(wording[start : start + TEXTS], self.predictor.corpus.vocabulary)
-            estimates[start : start + TEXTS] = np.where(tokens.understood(), reader.estimate(tokens), np.nan)
+        for part in slices(len(wording), TEXTS):
+            tokens = encode(wording[part], self.predictor.corpus.vocabulary)
+            estimates[part] = np.where(tokens.understood(), reader.estimate(tokens), np.nan)
         return float(estimates[0]) if is_single(texts) else estimates
 
     def with_reviews(self, reviews: Any, settings: Mapping[str, Any] | None = None) -> "Recommender":
@@ -317,8 +318,7 @@ class Recommender:
 
     def _predictions(self, users: np.ndarray, items: np.ndarray, shift: Shift | None = None) -> np.ndarray:
         predictions = np.empty(len(users), np.float32)
-        for start in range(0, len(users), SCORED):
-            part = slice(start, start + SCORED)
+        for part in slices(len(users), SCORED):
             predictions[part] = self.predictor.predict(
                 users[part], items[part], shift=shift.of(items[part]) if shift else 0
             )

@@ -15,7 +15,7 @@ from torch import Tensor
 from transnets.config import TrainSettings
 from transnets.corpus.reviews import NO_TIME, Split
 from transnets.ranking.baselines import Popularity, Sequential
-from transnets.ranking.items import newest
+from transnets.ranking.items import since
 from transnets.ranking.lists import Lister, gains, ranks
 from transnets.ranking.network import Design, Events, Network, gap_steps, rating_steps
 from transnets.ranking.ranker import Ranker
@@ -72,7 +72,8 @@ class Windows:
         self.lanes = min(design.lanes, max(FEWEST_LANES, int(counts.sum()) // FEWEST_STEPS))
         self._steps = -(-counts // self.lanes)  # of each half, and then of each half's latest rows
         if update:
-            late = np.bincount(reviews.user[rows[newest(reviews.time[rows], LATE)]], minlength=len(lengths))
+            times = reviews.time[rows]
+            late = np.bincount(reviews.user[rows[times >= since(times, LATE)]], minlength=len(lengths))
             self._lengths.append(np.minimum(self._lengths[0], (late + LEAD_IN) * (late > 0)))
             filled = np.bincount(words.half, self._lengths[1]) > 0
             self._steps = np.append(self._steps, -(-self._steps // LATE_EVERY) * filled)
