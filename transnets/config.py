@@ -128,7 +128,7 @@ class TrainSettings:
         learning_rate: Adam's rate.
         batch_scale: For many GPUs: multiplies the batch size by this, and the rate by its square root.
         loss: The loss on ratings. The recipe decides if unset.
-        precision: fast finds each filter's maximum in 16 bits; exact uses float32 throughout.
+        precision: fast finds each filter's maximum in 8 bits, or 16 on a GPU; exact uses float32 throughout.
         max_epochs: Stop after this many passes over the training split.
         patience: Stop once this many validations, 500 steps and an epoch have gained less than 0.05%.
         max_steps: Run exactly this many steps, whatever max_epochs and patience say.

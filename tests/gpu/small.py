@@ -24,7 +24,9 @@ def fallbacks(recwarn):
 
 
 def make_update(device, name="transnet-ext", graph=True, group=None):
-    settings = resolve(override(Settings(recipe="paper"), SIZES | {"model.name": name}))
+    settings = resolve(
+        override(Settings(recipe="paper"), SIZES | {"model.name": name, "train.precision": "exact"})
+    )
     pool = Pool(generated_vectors(50, 8).to(device), exact=True)
     if device.type == "cpu":
         pool.kernel = None  # a tape sees torch's operations only

@@ -1,5 +1,9 @@
 """The fused CPU encoder against Conv1d."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -50,13 +54,30 @@ def test_scores_and_gradients_match_conv1d(lengths, filters, window, dimensions)
     torch.testing.assert_close(with_gradient(plain_pool(documents, vectors, weight), weight), expected)
 
 
-def test_sixteen_bits_differ_only_where_windows_all_but_tie():
-    documents, vectors, weight = example([0, 1, 2, 3, 4, 1000, *range(5, 300, 7)])
-    scores, gradient = with_gradient(Pool(vectors, exact=False)(documents, weight), weight)
-    expected, expected_gradient = with_gradient(one_by_one(documents, vectors, weight), weight)
-    torch.testing.assert_close(scores, expected, atol=3e-4, rtol=0)
-    matching = torch.isclose(gradient, expected_gradient, atol=1e-3).flatten(1).all(dim=1)
-    assert matching.float().mean() > 0.9  # filters that won the same window in all of the 49 documents
+@pytest.mark.parametrize(("filters", "window", "dimensions"), [(100, 3, 64), (105, 1, 5), (9, 3, 1024)])
+def test_eight_bits_differ_only_where_windows_all_but_tie(filters, window, dimensions):
+    documents, vectors, weight = example(
+        [0, 1, 2, 3, 4, 1000, *range(5, 300, 7)], filters, window, dimensions
+    )
+    pool, step = Pool(vectors, exact=False), weight.detach().norm(dim=2).amax(dim=1) / 127
+    scores, expected = pool(documents, weight), one_by_one(documents, vectors, weight)
+    assert ((scores - expected).abs() < 1.5 * window * step).all()
+    assert ((scores - expected) / step).mean().abs() < 0.3  # it rounds to the nearest
+    for document in 1, 5, 20:  # a score's gradient is its window's words, and so leads back to the score
+        (words,) = torch.autograd.grad(scores[document].sum(), weight, retain_graph=True)
+        assert (((words * weight).sum(dim=(1, 2)) - expected[document]).abs() < 2 * window * step).all()
+
+
+@pytest.mark.slow
+def test_a_processor_without_vnni_finds_the_same_scores(tmp_path):
+    documents, vectors, weight = example(list(range(70)))
+    torch.save((tuple(documents), vectors, weight.detach()), file := tmp_path / "given.pt")
+    script = f"""import torch; from transnets.kernels.pool import Documents, Pool
+documents, vectors, weight = torch.load({str(file)!r})
+torch.save(Pool(vectors, exact=False)(Documents(*documents), weight), {str(file)!r})"""
+    plainest = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | plainest, check=True)
+    assert torch.equal(torch.load(file), Pool(vectors, exact=False)(documents, weight))
 
 
 @pytest.mark.parametrize("exact", [True, False])
@@ -70,11 +91,11 @@ def test_an_empty_document_scores_zero_and_a_short_one_can_score_below(exact):
 
 @pytest.mark.parametrize("size", [0.0, 1e-6, 1e6])
 @pytest.mark.parametrize("sign", [1, -1])
-def test_sixteen_bits_hold_the_largest_possible_score(size, sign):
+def test_eight_bits_hold_the_largest_possible_score(size, sign):
     _, vectors, _ = example([1])
     weight = sign * size * vectors[[7, 8, 9]][None]  # each tap points along its word
     score = Pool(vectors, exact=False)(documents_of([[7, 8, 9]], 3), weight)
-    assert score.item() == pytest.approx(sign * size * 3, rel=1e-3)
+    assert score.item() == pytest.approx(sign * size * 3, rel=1e-2)
 
 
 @pytest.mark.parametrize("exact", [True, False])

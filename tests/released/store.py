@@ -82,6 +82,9 @@ def main(folder):
     assert start(f"{COMMANDS['cut-short']} --run.dir resumed").wait() == 0
     (folder / "resumed/checkpoint_000000400/weights.safetensors").rename(folder / "resumed.safetensors")
     shutil.rmtree(folder / "resumed")
+    assert start(f"{COMMANDS['paper']} --train.precision exact --run.dir exact").wait() == 0
+    (folder / "exact/checkpoint_000000200/weights.safetensors").rename(folder / "exact.safetensors")
+    shutil.rmtree(folder / "exact")
     runs = ["default", "paper", json.loads((folder / "sweep/result.json").read_text())["best"]["run"]]
     found = {str((folder / run).relative_to(folder)): answers(folder / run) for run in runs}
     (folder / "answers.json").write_text(json.dumps(found))

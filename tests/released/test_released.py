@@ -24,7 +24,7 @@ ANSWERS = json.loads((STORED / "answers.json").read_text())
 PAPER = {
     "recipe": "paper",
     "model": {"name": "transnet-ext", "filters": 12, "latent": 12, "document_tokens": 40},
-    "train": {"batch_size": 50, "max_steps": 200},
+    "train": {"batch_size": 50, "max_steps": 200, "precision": "exact"},
 }
 
 
@@ -94,4 +94,4 @@ def test_the_papers_recipe_learns_the_same_weights_from_the_same_file(stored):
     assert corpus.vocabulary == released.vocabulary
     corpus._skip_gram = released.vectors  # word2vec repeats only on one kind of processor
     train_here(stored / "again", corpus, flatten(PAPER))
-    assert_same_weights(*(f"{run}/checkpoint_000000200/weights.safetensors" for run in ("again", "paper")))
+    assert_same_weights("again/checkpoint_000000200/weights.safetensors", "exact.safetensors")

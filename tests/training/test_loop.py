@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 import torch
@@ -77,6 +78,7 @@ def test_a_resumed_run_is_the_unbroken_run(corpus, tmp_path, monkeypatch, change
         at_step(patch, 62, kill)
         with pytest.raises(Killed):
             train_here(tmp_path / "broken", corpus, changes)
+    time.sleep(1)  # TensorBoard reads its files by name, and within a second "10" comes before "9"
     resumed = train_here(tmp_path / "broken", corpus, changes)
 
     assert (unbroken.pop("resumed_from_step"), resumed.pop("resumed_from_step")) == (None, 37)

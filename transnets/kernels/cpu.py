@@ -3,7 +3,7 @@
 Word vectors are frozen, so each distinct word of a batch is multiplied by the filters just once. A
 window's score is then the sum of t table rows, and only the running maximum and its position are kept.
 
-The same code runs in float32 and in 16-bit fixed point, which halves the table and the time.
+The same code runs in float32 and in fixed point, where words, weights and the table have 8 bits each.
 """
 
 import threading
@@ -14,50 +14,62 @@ from numba import njit, prange
 from torch import Tensor
 
 from transnets.kernels.documents import Documents
-from transnets.kernels.lanes import add, add_product, as_floats, load, prefetch, spread, store, where_greater
+from transnets.kernels.lanes import (
+    add,
+    add_product,
+    as_floats,
+    load,
+    narrow,
+    prefetch,
+    spread,
+    store,
+    where_greater,
+    widen,
+)
 from transnets.kernels.threads import use_threads
 
 TILE = 104  # filters held in registers at once; the paper's 100 fit
 SPAN = 64  # elements of a word vector held in registers at once
-PAIRS = SPAN // 2  # the same, in fixed point
 WORD_BLOCK = 48  # words multiplied while one tap's weights stay in the first-level cache
 LOOKAHEAD = 32  # words between asking for a row of memory and reading it
-LINE = 32  # elements of a cache line, in fixed point
+LINE = 64  # elements of a cache line, in fixed point
 HUGE_PAGE = 2**21  # bytes
-
-# Word vectors, and a filter's taps together, are scaled to this length. By Cauchy-Schwarz no score then
-# exceeds 0.96 × 2³⁰, so without its lowest 15 bits it fits an int16, with room for rounding.
-LENGTH = 32_000.0
 
 
 class CpuKernel:
     def __init__(self, vectors: Tensor) -> None:
         padded = torch.nn.functional.pad(vectors, (0, -vectors.shape[1] % SPAN)).contiguous()
-        self._scale = LENGTH / max(float(padded.norm(dim=1).max()), 1e-30)
-        self._floats = padded.numpy()
-        fixed = _on_huge_pages(padded.numel(), np.int16).reshape(padded.shape)
-        fixed[:] = (padded * self._scale).round().to(torch.int16).numpy()
-        self._pairs = fixed.view(np.int32)
+        self._scale = 127 / max(float(padded.abs().max()), 1e-30)
+        fixed = (padded * self._scale).round()
+        self._longest = max(float(fixed.norm(dim=1).max()), 1.0)
+        self._floats, self._bytes = (
+            padded.numpy(),
+            _on_huge_pages(fixed.numel(), np.uint8).reshape(fixed.shape),
+        )
+        self._bytes[:] = (fixed + 128).numpy()  # the processor multiplies unsigned bytes by signed ones
         self._dimensions = vectors.shape[1]
         self._scratch = threading.local()
 
     def forward(self, documents: Documents, weight: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
         tokens, lengths = documents.tokens.numpy(), documents.lengths.numpy()
         filters, window, _ = weight.shape
-        vectors = self._floats if exact else self._pairs
-        taps = np.zeros((-(-filters // TILE), window, vectors.shape[1], _row(1)), vectors.dtype)
+        vectors = self._floats if exact else self._bytes.view(np.int32)
+        # For each tile and tap: a row for each element of a word, and one from which the sums start.
+        shape = -(-filters // TILE), window, vectors.shape[1] + 1, _row(1)
+        taps = torch.zeros(shape).numpy().view(vectors.dtype)  # torch aligns its memory
+        factors, unit = np.ones((2, len(taps) * TILE), np.float32)  # to the table's units, and from them
         if exact:
-            unit = _arrange_floats(weight.numpy(), taps)
+            _arrange_floats(weight.numpy(), taps)
         else:
-            unit = _arrange_pairs(weight.numpy(), taps.view(np.int16), self._scale)
+            _arrange_bytes(weight.numpy(), taps, self._scale, self._longest, factors, unit)
 
         slots, distinct = _distinct_words(tokens, lengths, len(vectors))
-        table = self._table(window, np.float32 if exact else np.int16)
+        table = self._table(window, np.float32 if exact else np.int8)
         scores = np.empty((len(lengths), filters), np.float32)
         positions = np.empty(scores.shape, np.int16)
         threads = use_threads()
-        for tile, tile_taps in enumerate(torch.from_numpy(taps).clone().numpy()):  # torch aligns its memory
-            _fill_table(vectors, distinct, tile_taps, table)
+        for tile, tile_taps in enumerate(taps):
+            _fill_table(vectors, distinct, tile_taps, factors[tile * TILE :], table)
             # A tuple's length is part of its type, so the loop over the taps is unrolled.
             _pool(tokens, lengths, slots, table, (0,) * window, unit, tile * TILE, scores, positions, threads)
         return torch.from_numpy(scores), torch.from_numpy(positions)
@@ -65,11 +77,11 @@ class CpuKernel:
     def backward(
         self, documents: Documents, positions: Tensor, upstream: Tensor, window: int, exact: bool
     ) -> Tensor:
-        vectors, scale = (self._floats, 1) if exact else (self._pairs.view(np.int16), self._scale)
-        gradient = torch.empty(positions.shape[1], window, vectors.shape[1])
-        arrays = (tensor.numpy() for tensor in (*documents, positions, upstream.contiguous(), gradient))
-        _gather_gradient(vectors, *arrays, use_threads())
-        return gradient[:, :, : self._dimensions] / scale
+        vectors, scale = (self._floats, 1) if exact else (self._bytes, self._scale)
+        gradient = np.empty((positions.shape[1], window, vectors.shape[1]), np.float32)
+        arrays = (tensor.numpy() for tensor in (*documents, positions, upstream.contiguous()))
+        _gather_gradient(vectors, *arrays, gradient, use_threads())
+        return torch.from_numpy(gradient[:, :, : self._dimensions] / scale)
 
     def _table(self, window: int, dtype: type) -> np.ndarray:
         """Room for every word, kept between calls: fresh pages would cost as much as filling them."""
@@ -95,32 +107,36 @@ def _row(window: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _arrange_floats(weight: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """Lay [m, t, d] out as [tile, t, d, TILE]. Returns what one unit of each filter's score is worth."""
+def _arrange_floats(weight: np.ndarray, taps: np.ndarray) -> None:
     for f, tap, element in np.ndindex(weight.shape):
         taps[f // TILE, tap, element, f % TILE] = weight[f, tap, element]
-    return np.ones(len(weight), np.float32)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _arrange_pairs(weight: np.ndarray, taps: np.ndarray, word_scale: float) -> np.ndarray:
-    """As `_arrange_floats`, in fixed point, with neighbouring elements side by side."""
+def _arrange_bytes(
+    weight: np.ndarray,
+    taps: np.ndarray,
+    word_scale: float,
+    longest: float,
+    factors: np.ndarray,
+    unit: np.ndarray,
+) -> None:
+    """As `_arrange_floats`, in fixed point, with four neighbouring elements in an int32."""
     filters, window, dimensions = weight.shape
-    unit = np.empty(filters, np.float32)
+    singly = taps.view(np.int8)
     for f in range(filters):
-        length = 1e-30
+        scale = 127 / (np.float64(np.abs(weight[f]).max()) + 1e-30)
+        most_squares = 1
         for tap in range(window):
-            squares = 0.0
+            total = squares = 0
             for element in range(dimensions):
-                squares += np.float64(weight[f, tap, element]) ** 2
-            length += np.sqrt(squares)
-        scale = LENGTH / length
-        unit[f] = 2**15 / (scale * word_scale)
-        for tap in range(window):
-            for element in range(dimensions):
-                value = np.int16(np.rint(weight[f, tap, element] * scale))
-                taps[f // TILE, tap, element // 2, 2 * (f % TILE) + element % 2] = value
-    return unit
+                value = int(np.rint(weight[f, tap, element] * scale))
+                singly[f // TILE, tap, element // 4, 4 * (f % TILE) + element % 4] = value
+                total, squares = total + value, squares + value * value
+            taps[f // TILE, tap, -1, f % TILE] = -128 * total  # undoes the words' offset
+            most_squares = max(most_squares, squares)
+        factors[f] = 127 / (longest * np.sqrt(most_squares))  # by Cauchy-Schwarz, any product then fits
+        unit[f] = 1 / (factors[f] * scale * word_scale)
 
 
 @njit(cache=True, nogil=True)
@@ -143,34 +159,43 @@ def _distinct_words(
 
 
 @njit(cache=True, nogil=True, parallel=True)
-def _fill_table(vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, table: np.ndarray) -> None:
+def _fill_table(
+    vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, factors: np.ndarray, table: np.ndarray
+) -> None:
     for block in prange(-(-len(distinct) // WORD_BLOCK)):
         first = block * WORD_BLOCK
-        _multiply(vectors, distinct, taps, table, first, min(first + WORD_BLOCK, len(distinct)))
+        _multiply(vectors, distinct, taps, factors, table, first, min(first + WORD_BLOCK, len(distinct)))
 
 
 @njit(cache=True, nogil=True)
 def _multiply(
-    vectors: np.ndarray, distinct: np.ndarray, taps: np.ndarray, table: np.ndarray, first: int, last: int
+    vectors: np.ndarray,
+    distinct: np.ndarray,
+    taps: np.ndarray,
+    factors: np.ndarray,
+    table: np.ndarray,
+    first: int,
+    last: int,
 ) -> None:
     """table[word, tap] = vectors[word] @ taps[tap], for three words at a time, which share each load."""
-    window, depth, stride = taps.shape
-    width = _row(window)
+    window, depth, stride, width = len(taps), vectors.shape[1], _row(1), _row(len(taps))
     for tap in range(window):
+        start = tap * (depth + 1) * stride
         for row in range(first, last, 3):
             for later in range(row + WORD_BLOCK, min(row + WORD_BLOCK + 3, len(distinct))):
-                prefetch(vectors, distinct[later] * depth, PAIRS)
+                prefetch(vectors, distinct[later] * depth, 16)
                 prefetch(table, later * width + tap * TILE, TILE)
             x, y, z = vectors[distinct[row]], vectors[distinct[row + 1]], vectors[distinct[row + 2]]
-            a = b = c = spread(vectors[0, 0], TILE)  # zero, in the vectors' type
+            a = b = c = load(taps, start + depth * stride, TILE)
             for element in range(depth):
-                weights = load(taps, (tap * depth + element) * stride, TILE)
+                weights = load(taps, start + element * stride, TILE)
                 a = add_product(a, spread(x[element], TILE), weights)
                 b = add_product(b, spread(y[element], TILE), weights)
                 c = add_product(c, spread(z[element], TILE), weights)
-            store(table, row * width + tap * TILE, a)
-            store(table, (row + 1) * width + tap * TILE, b)
-            store(table, (row + 2) * width + tap * TILE, c)
+            scales = load(factors, 0, TILE)
+            store(table, row * width + tap * TILE, narrow(a, scales))
+            store(table, (row + 1) * width + tap * TILE, narrow(b, scales))
+            store(table, (row + 2) * width + tap * TILE, narrow(c, scales))
 
 
 @njit(cache=True, nogil=True, parallel=True)
@@ -189,10 +214,10 @@ def _pool(
     """Fill in `scores` and `positions` for one tile of filters, from the filter `first`."""
     for thread in prange(threads):
         rows = np.empty(tokens.shape[1] + len(taps) + LOOKAHEAD, np.int32)
-        best, best_at = np.empty(TILE, table.dtype), np.empty(TILE, np.int16)
+        best, best_at = np.empty(TILE, np.float32), np.empty(TILE, np.int16)
         for document in range(np.int64(thread), len(lengths), threads):
             _scan(tokens[document, : lengths[document]], slots, table, taps, rows, best, best_at)
-            for f in range(min(TILE, len(unit) - first)):
+            for f in range(min(TILE, scores.shape[1] - first)):
                 column = np.uint64(first + f)
                 scores[document, column] = best[f] * unit[column]
                 positions[document, column] = best_at[f]
@@ -214,19 +239,19 @@ def _scan(
         rows[position] = slots[tokens[position]] * _row(window)
     rows[length : length + window + LOOKAHEAD] = 0  # zero vectors fill a document shorter than the window
 
-    best = load(table, rows[0], TILE)
+    best = widen(load(table, rows[0], TILE))
     for tap in range(1, window):
-        best = add(best, load(table, rows[tap] + tap * TILE, TILE))
+        best = add(best, widen(load(table, rows[tap] + tap * TILE, TILE)))
     best_at = spread(np.int16(0), TILE)
     for position in range(1, length - window + 1):
         for line in range(0, _row(window), LINE):
             prefetch(table, rows[np.uint64(position + LOOKAHEAD)] + line, LINE)
-        score = load(table, rows[np.uint64(position)], TILE)
+        score = widen(load(table, rows[np.uint64(position)], TILE))
         for tap in range(1, window):
-            score = add(score, load(table, rows[np.uint64(position + tap)] + tap * TILE, TILE))
+            score = add(score, widen(load(table, rows[np.uint64(position + tap)] + tap * TILE, TILE)))
         best_at = where_greater(score, best, spread(np.int16(position), TILE), best_at)
         best = where_greater(score, best, score, best)
-    store(highest, 0, best)
+    store(highest, 0, as_floats(best))
     store(highest_at, 0, best_at)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 VECTOR_LANES = 32  # so that int16s fill the widest registers; LLVM splits a vector that is too wide
@@ -56,6 +57,14 @@ def _addresses(
         yield builder.bitcast(builder.gep(first, [start.type(index * VECTOR_LANES)]), vector.as_pointer())
 
 
+def _of(element: ir.Type, like: ir.Value) -> ir.VectorType:
+    return ir.VectorType(element, like.type.count)
+
+
+def _all(vector: ir.VectorType, value: float) -> ir.Value:
+    return vector([value] * vector.count)
+
+
 def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Iterable[int]) -> ir.Value:
     picked = list(lanes)
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(picked))(picked))
@@ -75,14 +84,11 @@ def load(typing: Any, array: types.Array, start: types.Integer, count: types.Int
 
 @intrinsic
 def store(typing: Any, array: types.Array, start: types.Integer, lanes: Lanes) -> Any:
-    """Write from the flat index `start`. int32 lanes stored as int16 lose their lowest 15 bits."""
+    """Write from the flat index `start`."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
         addresses = _addresses(context, builder, array, values[0], values[1], lanes.count)
         for vector, address in zip(cgutils.unpack_tuple(builder, values[2]), addresses, strict=True):
-            if array.dtype != lanes.dtype:
-                vector = builder.ashr(vector, vector.type([15] * vector.type.count))
-                vector = builder.trunc(vector, ir.VectorType(ir.IntType(16), vector.type.count))
             builder.store(vector, address, align=1)
 
     return types.none(array, types.int64, lanes), generate
@@ -120,10 +126,38 @@ def spread(typing: Any, value: types.Number, count: types.IntegerLiteral) -> Any
 
 @intrinsic
 def as_floats(typing: Any, a: Lanes) -> Any:
+    """A uint8 stands for 128 less."""
+
     def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-        return x if a.floating else builder.sitofp(x, ir.VectorType(ir.FloatType(), x.type.count))
+        x = builder.xor(x, _all(x.type, -128)) if a.dtype == types.uint8 else x
+        return x if a.floating else builder.sitofp(x, _of(ir.FloatType(), x))
 
     return _each(Lanes(types.float32, a.count), (a,), emit)
+
+
+@intrinsic
+def narrow(typing: Any, a: Lanes, factors: Lanes) -> Any:
+    """int32s, times their factors and rounded, as int8s. Floats stay as they are."""
+
+    def emit(builder: ir.IRBuilder, x: ir.Value, factor: ir.Value) -> ir.Value:
+        if a.floating:
+            return x
+        # From 2²³ on floats are whole numbers, so this sum rounds, and its lowest bits are the result.
+        whole = builder.fadd(
+            builder.fmul(builder.sitofp(x, factor.type), factor), _all(factor.type, 1.5 * 2**23)
+        )
+        return builder.trunc(builder.bitcast(whole, x.type), _of(ir.IntType(8), x))
+
+    return _each(a if a.floating else Lanes(types.int8, a.count), (a, factors), emit)
+
+
+@intrinsic
+def widen(typing: Any, a: Lanes) -> Any:
+    """int8s as int16s. Floats stay as they are."""
+    result = a if a.floating else Lanes(types.int16, a.count)
+    return _each(
+        result, (a,), lambda builder, x: x if a.floating else builder.sext(x, _of(ir.IntType(16), x))
+    )
 
 
 @intrinsic
@@ -142,17 +176,35 @@ def where_greater(typing: Any, a: Lanes, b: Lanes, then: Lanes, otherwise: Lanes
 
 @intrinsic
 def add_product(typing: Any, total: Lanes, a: Lanes, b: Lanes) -> Any:
-    """total + a·b. An int32 lane of `a` or `b` holds two int16s, and both products are added."""
+    """total + a·b. An int32 lane of `a` holds four uint8s and one of `b` four int8s."""
 
     def floats(builder: ir.IRBuilder, so_far: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
         return builder.fadd(so_far, builder.fmul(x, y, flags=["contract"]), flags=["contract"])
 
-    def pairs(builder: ir.IRBuilder, so_far: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
-        # LLVM knows this shape, and makes it one instruction (vpdpwssd) or two (pmaddwd, paddd).
+    def at_once(builder: ir.IRBuilder, *vectors: ir.Value) -> ir.Value:
+        if (count := vectors[0].type.count) > 16:
+            halves = (
+                at_once(builder, *(_pick(builder, x, range(at, at + 16)) for x in vectors)) for at in (0, 16)
+            )
+            return builder.shuffle_vector(*halves, vectors[0].type(list(range(count))))
+        name, kind = f"llvm.x86.avx512.vpdpbusd.{32 * count}", vectors[0].type
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), vectors
+        )
+
+    def in_pairs(builder: ir.IRBuilder, so_far: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
         count = 2 * x.type.count
         short, wide = (ir.VectorType(ir.IntType(bits), count) for bits in (16, 32))
-        products = builder.mul(*(builder.sext(builder.bitcast(value, short), wide) for value in (x, y)))
-        even, odd = (_pick(builder, products, range(first, count, 2)) for first in (0, 1))
-        return builder.add(so_far, builder.add(even, odd))
+        x, y, eight = builder.bitcast(x, short), builder.bitcast(y, short), _all(short, 8)
+        for u, s in (builder.shl(x, eight), builder.shl(y, eight)), (x, y):  # the low bytes, then the high
+            # LLVM knows this shape, and makes it two instructions (pmaddwd, paddd).
+            products = builder.mul(
+                builder.sext(builder.lshr(u, eight), wide), builder.sext(builder.ashr(s, eight), wide)
+            )
+            even, odd = (_pick(builder, products, range(first, count, 2)) for first in (0, 1))
+            so_far = builder.add(so_far, builder.add(even, odd))
+        return so_far
 
-    return _each(total, (total, a, b), floats if total.floating else pairs)
+    # LLVM finds VNNI's instruction for bytes only by its name. The sums are the same without it.
+    vnni = "+avx512vnni" in cpu_target.target_context.codegen().magic_tuple()[2]
+    return _each(total, (total, a, b), floats if total.floating else at_once if vnni else in_pairs)

@@ -1,5 +1,6 @@
 """One autograd function for convolution and maximum, whichever device's kernel runs it."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
@@ -37,7 +38,7 @@ class FusedPool(torch.autograd.Function):
 class Pool:
     """Frozen word vectors on one device, and the highest score of each filter over documents of those words.
 
-    Row 0 of `vectors` is zero. Unless `exact`, scores are computed in 16 bits.
+    Row 0 of `vectors` is zero. Unless `exact`, scores are computed in 8 bits on a CPU and 16 on a GPU.
     """
 
     def __init__(self, vectors: Tensor, exact: bool) -> None:
@@ -52,6 +53,9 @@ class Pool:
         if self.kernel is None:
             return plain_pool(documents, self.vectors, weight)
         return FusedPool.apply(weight, documents, self.kernel, self.exact)
+
+    def together(self, documents: Sequence[Documents], weights: Sequence[Tensor]) -> Sequence[Tensor]:
+        return [self(*pair) for pair in zip(documents, weights, strict=True)]
 
     def check(self, shape: torch.Size, agree: Agree = alone) -> None:
         """On a GPU, take the Triton kernel if it matches `plain_pool` with filters of this shape."""

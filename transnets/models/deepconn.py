@@ -31,6 +31,9 @@ class DeepConnRevAB(Model):
     def encode(self, side: Side, documents: Documents) -> Tensor:
         return (self.user_encoder if side == "user" else self.item_encoder)(documents)
 
+    def readers(self) -> dict[str, TextEncoder]:
+        return {"item_document": self.item_encoder, "user_document": self.user_encoder}
+
     def rate(self, user_code: Tensor, item_code: Tensor, user: Tensor, item: Tensor) -> Tensor:
         return self.machine(torch.cat([user_code, item_code], dim=1))
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from transnets.config import ModelSettings
+from transnets.kernels.dense import FusedDense
 from transnets.kernels.documents import Documents
 from transnets.kernels.pool import Pool
 
@@ -30,7 +31,11 @@ def truncated_normal(*shape: int, deviation: float) -> nn.Parameter:
     return nn.Parameter(values)
 
 
-class Dense(nn.Module):
+class Layer(nn.Module):
+    fused = False  # whether to take the CPU's kernel, which rounds otherwise than torch
+
+
+class Dense(Layer):
     """A dense layer and its tanh."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -39,10 +44,12 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.full((outputs,), 0.1))
 
     def forward(self, values: Tensor) -> Tensor:
+        if self.fused:
+            return FusedDense.apply(values, self.weight, self.bias)
         return tanh(torch.addmm(self.bias, values, self.weight))
 
 
-class TextEncoder(nn.Module):
+class TextEncoder(Layer):
     """Γ: documents to [documents, n]."""
 
     def __init__(self, settings: ModelSettings, pool: Pool) -> None:
@@ -54,9 +61,13 @@ class TextEncoder(nn.Module):
         self.bias = nn.Parameter(torch.full((settings.filters,), 0.1))
         self.dense = Dense(settings.filters, settings.latent)
 
-    def forward(self, documents: Documents) -> Tensor:
+    def forward(self, documents: Documents | Tensor) -> Tensor:
+        """A tensor holds the documents' scores, if the step has found them ahead: see `Model.readers`."""
+        scores = documents if isinstance(documents, Tensor) else self.pool(documents, self.filters)
         # The bias and tanh keep the order of the scores, so they can wait until after the maximum.
-        return self.dense(tanh(self.pool(documents, self.filters) + self.bias))
+        return self.dense(
+            FusedDense.apply(scores, None, self.bias) if self.fused else tanh(scores + self.bias)
+        )
 
 
 class FactorisationMachine(nn.Module):

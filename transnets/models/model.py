@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from transnets.corpus.histories import Side
 from transnets.kernels.documents import Documents
-from transnets.models.layers import Dropout
+from transnets.models.layers import Dropout, TextEncoder
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # predicted and real ratings, to their loss summed over the batch
 
@@ -92,6 +92,13 @@ class Model(nn.Module, ABC):
         return self.rate_in_context(
             user_code.expand(count, -1), item_codes, user.expand(count), items, context
         )
+
+    def readers(self) -> dict[str, TextEncoder]:
+        """For a built-in model: the one encoder that reads each text of a batch, by the batch's field.
+
+        The step scores these texts together, and `forward` finds their scores in their place.
+        """
+        return {}
 
     def frozen(self, step: int) -> list[nn.Module]:
         """The parts that this step leaves as they are."""

@@ -103,6 +103,14 @@ class TransNet(Model):
             return self.stop(self.target_encoder(documents))
         return (self.user_encoder if side == "user" else self.item_encoder)(documents)
 
+    def readers(self) -> dict[str, TextEncoder]:
+        if self.settings.shared_encoder:
+            return {}
+        sources = {"item_document": self.item_encoder, "user_document": self.user_encoder}
+        return sources | {
+            "review": self.target_encoder
+        }  # the longest first, so that a GPU ends on short ones
+
     def features(self, z_l: Tensor, user: Tensor, item: Tensor, drop: Dropout) -> Tensor:
         """What FM_S reads, beside any context."""
         return z_l

@@ -15,8 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 from transnets.config import Settings
 from transnets.kernels.checks import Agree
 from transnets.kernels.pool import Pool
-from transnets.models.layers import IdEmbedding
+from transnets.models.layers import IdEmbedding, Layer
 from transnets.models.model import Batch, Model
+from transnets.models.registry import MODELS
 from transnets.training.captured import Capture
 from transnets.training.dropout import StepDropout
 from transnets.training.process_group import ProcessGroup
@@ -52,6 +53,12 @@ class Update:
         for module in cast(Iterable[Any], model.modules()):
             if isinstance(getattr(module, "pool", None), Pool):
                 module.pool.check(module.filters.shape, agree)
+        # A user's own model may do anything with its layers and texts, and `exact` rounds as torch does.
+        shortcuts = settings.model.name in MODELS and settings.train.precision == "fast"
+        self._readers = model.readers() if shortcuts else {}
+        for module in model.modules():
+            if isinstance(module, Layer):
+                module.fused = shortcuts and device.type == "cpu"
         self._frozen: list[nn.Module] = []
         graph = graph and not model.frozen(0)  # a graph could not change what it updates
         self.capture = Capture.on(device, agree) if graph else None
@@ -97,7 +104,7 @@ class Update:
 
     def run(self, batch: Batch) -> dict[str, Tensor]:
         self._adam.zero_grad()
-        losses = self._network(batch, self._loss, self._drop)
+        losses = self._network(self._scored(batch), self._loss, self._drop)
         # The losses are sums over the batch, and DDP takes a mean over the workers.
         (torch.stack(list(losses.values())).sum() * self._group.size).backward()
         for part in self._frozen:
@@ -105,6 +112,14 @@ class Update:
         self._adam.step()
         self._update_rows()
         return {name: loss.detach() for name, loss in losses.items()}
+
+    def _scored(self, batch: Batch) -> Batch:
+        """Scoring a text empties a CPU's cache, so the other layers are best left until all are scored."""
+        if not (encoders := list(self._readers.values())):
+            return batch
+        texts = [getattr(batch, name) for name in self._readers]
+        scores: Any = encoders[0].pool.together(texts, [encoder.filters for encoder in encoders])
+        return batch._replace(**dict(zip(self._readers, scores, strict=True)))
 
     def _update_rows(self) -> None:
         """Workers exchange only the ids that they looked up and those rows' gradients, in one message."""
