@@ -1,26 +1,32 @@
-"""Run the GPU tests, then time the fused step beside the plain padded TransNet, on generated reviews.
+"""Run the GPU tests, time the step beside the plain padded TransNet, and time a job, on generated reviews.
 
     python -m benchmarks.gpu
 
-It needs only torch, NumPy, Numba, Triton, pyarrow and pytest. Its exit status is that of the tests.
+Without Ray it leaves out the job, and needs only torch, NumPy, Numba, Triton, pyarrow and pytest.
+Its exit status is that of the tests.
 """
 
 import argparse
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from itertools import count, cycle, islice
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn import functional
 
+import transnets
 from benchmarks.baseline import PaddedTransNet, pad
 from benchmarks.gpu_data import example_tables, generated_reviews, generated_vectors
 from transnets.config import Settings, override, resolve
 from transnets.corpus.histories import Histories, Index
 from transnets.corpus.reviews import Split
+from transnets.kernels.checks import fast_paths, switched_off
 from transnets.kernels.pool import Pool
 from transnets.models.model import Batch
 from transnets.models.registry import build_model
@@ -31,6 +37,8 @@ from transnets.training.update import Update
 
 TABLE_STEPS = 64
 READY_BATCHES = 16  # that the baseline goes round
+JOB_STEPS = 20_000
+COMPILED = "compiled_layers", "compiled_rows"
 
 
 class Bench:
@@ -40,23 +48,29 @@ class Bench:
         self._settings, self._device, self._size = settings, device, settings.train.batch_size
         self._vectors = generated_vectors(settings.data.vocabulary, settings.data.dimensions).to(device)
         self._reviews = generated_reviews(reviews, settings.data.vocabulary)
-        rows = self._reviews.rows(Split.TRAIN)
-        self.histories = Histories(Index(self._reviews, rows), settings.model.document_tokens, device)
         self._tables = list(example_tables(self._reviews, TABLE_STEPS * self._size, 4))
 
-    def batches(self) -> Iterator[Batch]:
-        return batches(cycle(self._tables), self._size, self.histories.device, self.histories, None)
+    def histories(self) -> Histories:
+        index = Index(self._reviews, self._reviews.rows(Split.TRAIN))
+        return Histories(index, self._settings.model.document_tokens, self._device)
 
-    def fused(self, name: str = "transnet", exact: bool = False, graph: bool = True) -> tuple[float, str]:
+    def batches(self) -> Iterator[Batch]:
+        return batches(cycle(self._tables), self._size, self._device, self.histories(), None)
+
+    def fused(self, changes: dict[str, str], *off: str) -> tuple[float, str]:
         """Uploading the examples and joining their documents are part of the step."""
-        settings, pool = override(self._settings, {"model.name": name}), Pool(self._vectors, exact)
-        update = Update(
-            build_model(settings, pool, self._reviews), settings, ProcessGroup(), self._size, graph
-        )
-        stream, steps = self.batches(), count()
-        seconds = self.time(lambda: update(next(stream), next(steps)))
-        kernel = type(pool.kernel).__name__ if pool.kernel else "plain torch"
-        return seconds, kernel + (", CUDA graph" if update.capture and update.capture.graph else "")
+        settings = override(self._settings, changes)
+        pool = Pool(self._vectors, settings.train.precision == "exact")
+        fast_paths.clear()
+        switched_off.update(off)
+        try:
+            model = build_model(settings, pool, self._reviews)
+            update = Update(model, settings, ProcessGroup(), self._size, "cuda_graph" not in off, long=True)
+            stream, steps = self.batches(), count()
+            seconds = self.time(lambda: update(next(stream), next(steps)))
+        finally:
+            switched_off.clear()
+        return seconds, ", ".join(name for name, taken in fast_paths.items() if taken)
 
     def padded(self, compiled: bool) -> tuple[float, str]:
         """Its batches lie ready on the device, all of one shape, so that it is compiled and captured once."""
@@ -95,12 +109,12 @@ class Bench:
         return sorted(rounds[1:])[1]  # the first round compiles, warms up and captures
 
 
-def compare(settings: Settings, reviews: int, device: torch.device, compiled: bool = True) -> None:
+def compare(settings: Settings, reviews: int, device: torch.device, compiled: bool = True) -> float:
+    """Print the table. Returns the seconds of the step that a short job makes."""
     bench, size = Bench(settings, reviews, device), settings.train.batch_size
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     print(f"{hardware}, torch {torch.__version__}, batch {size:,}, {reviews:,} generated reviews")
-    print(f"Documents are joined on {bench.histories.home}\n")
-    print("| Step | Path taken | µs | Examples a second | Times the best padded |\n|---|---|--:|--:|--:|")
+    print("\n| Step | Paths taken | µs | Examples a second | Times the best padded |\n|---|---|--:|--:|--:|")
 
     def show(name: str, seconds: float, path: str) -> None:
         figures = f"{seconds * 1e6:,.0f} | {size / seconds:,.0f} | {baseline / seconds:.1f}"
@@ -110,18 +124,42 @@ def compare(settings: Settings, reviews: int, device: torch.device, compiled: bo
     baseline = min(padded)[0]
     for result in padded:
         show("padded TransNet", *result)
-    show("TransNet", *bench.fused())
-    show("TransNet, no graph", *bench.fused(graph=False))
-    show("TransNet, exact", *bench.fused(exact=True))
-    show("TransNet-Ext", *bench.fused("transnet-ext"))
+    show("TransNet", *bench.fused({}))
+    show("TransNet in a short run, not compiled", *(short := bench.fused({}, *COMPILED)))
+    for path in "packed_scores", "one_launch", "gpu_join", "cuda_graph":
+        show(f"TransNet without {path}", *bench.fused({}, path))
+    show("TransNet, exact", *bench.fused({"train.precision": "exact"}))
+    show("TransNet-Ext", *bench.fused(ext := {"model.name": "transnet-ext"}))
+    show("TransNet-Ext without compiled_rows", *bench.fused(ext, "compiled_rows"))
+    show("TransNet-Ext in a short run, not compiled", *bench.fused(ext, *COMPILED))
     show("batches alone", bench.time(bench.batches().__next__), "upload and join")
+    return short[0]
+
+
+def time_job(settings: dict[str, Any], reviews: int, step: float) -> None:
+    """A default job on one worker, from a file to the report, beside a bare `step` of so many seconds."""
+    from benchmarks.generate import REVIEWS, generate  # it needs what a bare machine lacks
+
+    with tempfile.TemporaryDirectory() as folder:
+        generate(source := f"{folder}/reviews.json.gz", reviews / REVIEWS)
+        usual = {"data.corpus": f"{folder}/corpus", "train.workers": 1, "train.max_steps": JOB_STEPS}
+        began = time.perf_counter()
+        report = transnets.train(source, f"{folder}/run", usual | settings).report
+        stages = report["seconds"] | {"all, with Ray's start": time.perf_counter() - began}
+    print(f"\nA job on {reviews:,} generated reviews, with {', '.join(report['fast_paths'])}")
+    print(*report["warnings"], "\n| Stage | Seconds |\n|---|--:|", sep="\n")
+    print(*(f"| {name} | {seconds:,.1f} |" for name, seconds in stages.items()), sep="\n")
+    share = (rate := report["examples_per_second"]) * step / settings["train.batch_size"]
+    print(f"\nThe rating network: {rate:,.0f} examples a second, {share:.0%} of the bare step's rate")
+    print(f"The ranker: {report['next_item']['examples_per_second']:,.0f} examples a second")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--reviews", type=int, default=1_000_000, help="how many to generate")
     parser.add_argument("--batch-size", type=int, default=500)
-    parser.add_argument("--no-tests", action="store_true", help="only time the steps")
+    parser.add_argument("--no-tests", action="store_true", help="leave out the tests")
+    parser.add_argument("--no-job", action="store_true", help="leave out the whole job")
     options = parser.parse_args()
     if options.reviews < 100 or not 1 <= options.batch_size <= options.reviews:
         parser.error("--reviews must be at least 100, and --batch-size from 1 to --reviews")
@@ -134,7 +172,10 @@ def main() -> int:
         # The fixtures above that folder need Ray.
         status = subprocess.call([sys.executable, "-m", "pytest", tests, f"--confcutdir={tests}"])
     settings = resolve(override(Settings(), {"train.batch_size": options.batch_size}))
-    compare(settings, options.reviews, torch.device("cuda", 0))
+    step = compare(settings, options.reviews, torch.device("cuda", 0))
+    if not options.no_job and find_spec("ray"):
+        torch.cuda.empty_cache()
+        time_job({"train.batch_size": options.batch_size, "train.device": "gpu"}, options.reviews // 4, step)
     return status
 
 

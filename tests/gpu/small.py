@@ -23,14 +23,16 @@ def fallbacks(recwarn):
     return [text for each in recwarn if (text := str(each.message)).startswith(tuple(FALLBACKS.values()))]
 
 
-def make_update(device, name="transnet-ext", graph=True, group=None):
-    settings = resolve(
-        override(Settings(recipe="paper"), SIZES | {"model.name": name, "train.precision": "exact"})
-    )
+def make_update(device, name="transnet-ext", graph=True, group=None, precision="exact", long=False):
+    changes = SIZES | {"model.name": name, "train.precision": precision}
+    settings = resolve(override(Settings(recipe="paper"), changes))
     pool = Pool(generated_vectors(50, 8).to(device), exact=True)
-    if device.type == "cpu":
-        pool.kernel = None  # a tape sees torch's operations only
-    return Update(build_model(settings, pool, REVIEWS), settings, group or ProcessGroup(), BATCH, graph)
+    model = build_model(settings, pool, REVIEWS)
+    update = Update(model, settings, group or ProcessGroup(), BATCH, graph, long)
+    if device.type == "cpu":  # a tape and a compiler see torch's operations only
+        pool.kernel = None
+        model.apply(lambda module: setattr(module, "fused", False))
+    return update
 
 
 def make_batches(device, steps=STEPS, group=None):

@@ -29,7 +29,7 @@ def assert_trains_as_without_a_graph(update, device, name="transnet-ext"):
 
 @pytest.mark.parametrize("name", ["transnet", "transnet-ext"])
 def test_replayed_steps_equal_ordinary_ones(graph_device, recwarn, name):
-    update, calls = make_update(graph_device, name), []
+    update, calls = make_update(graph_device, name, precision="fast"), []
     update.model.register_forward_hook(lambda *arguments: calls.append(None))
     assert_trains_as_without_a_graph(update, graph_device, name)
     assert len(calls) == WARM_UP_STEPS + 2  # one to record, and one to compare with

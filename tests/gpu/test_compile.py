@@ -37,12 +37,12 @@ def compile_all(capability):
     triton.JITFunction.run = compile_only
     small, large = torch.zeros(2, dtype=torch.int32), torch.zeros(2, dtype=torch.int64)
     documents = Documents(torch.zeros(2, 1000, dtype=torch.uint16), small)
-    for shape, exact in (PAPER, False), (LARGEST, False), (PAPER, True):
-        kernel = GpuKernel(torch.zeros(2, shape[2]))
+    for shape, packed, exact in (PAPER, 0, 0), ((2, *PAPER), 1, 0), (LARGEST, 1, 0), (PAPER, 0, 1):
+        kernel = GpuKernel(torch.zeros(2, shape[-1]), bool(packed))
         scores, positions = kernel.forward(documents, torch.empty(shape), exact)
-    kernel.backward(documents, positions, scores, 3, exact)
+    kernel.backward(documents, positions, scores, torch.Size(PAPER), exact)
     gpu_join(Shelf(documents.tokens, large, large, small), small, large, small, 1000)
-    return dict(zip(["fast", "largest", "exact", "gradient", "join"], kernels, strict=True))
+    return dict(zip(["fast", "packed", "largest", "exact", "gradient", "join"], kernels, strict=True))
 
 
 @pytest.mark.parametrize(("capability", "product"), [(80, "mma.sync"), (90, "wgmma.mma_async")])
@@ -54,7 +54,7 @@ def test_the_kernels_compile_and_use_tensor_cores_unless_exact(capability, produ
         assert f".target sm_{capability}" in ptx
         assert shared <= SHARED_MEMORY
         assert "atom." not in ptx
-        if name in ("fast", "largest"):
+        if name in ("fast", "packed", "largest"):
             assert product in ptx
             assert ".f32.f16.f16" in ptx
         else:

@@ -4,6 +4,7 @@ import torch
 from benchmarks.gpu_data import generated_vectors
 from tests.gpu.small import fallbacks
 from transnets.kernels import plain
+from transnets.kernels.checks import FALLBACKS, alone
 from transnets.kernels.documents import Documents
 from transnets.kernels.plain import plain_pool
 from transnets.kernels.pool import Pool
@@ -33,7 +34,7 @@ def assert_matches_plain(device, documents, vectors, weight, exact):
 
     kernel, documents = GpuKernel(vectors.to(device)), move(documents, device)
     scores, positions = kernel.forward(documents, weight.detach().to(device), exact)
-    gradient = kernel.backward(documents, positions, upstream.to(device), weight.shape[1], exact)
+    gradient = kernel.backward(documents, positions, upstream.to(device), weight.shape, exact)
     torch.testing.assert_close(scores.cpu(), expected, rtol=0, atol=0)
     torch.testing.assert_close(gradient.cpu(), expected_gradient, rtol=1e-4, atol=1e-3)
 
@@ -114,6 +115,46 @@ def test_a_faulty_kernel_gives_way_to_plain_torch(device, monkeypatch, recwarn, 
         assert torch.equal(pool(documents, weight), plain_pool(documents, vectors, weight))
     (line,) = fallbacks(recwarn)
     assert line.startswith(f"Encoding text in plain torch, not with the GPU kernel: {reason}")
+
+
+def test_packed_scores_give_the_winning_window_however_the_scores_lie(device):
+    """The first filter's scores are all below zero, where the packed bits count the other way."""
+    documents = make_documents([0, 1, 3, 66, 67, 140], 140, 30)
+    vectors, weight = whole_numbers(30, 20, 3, 16)
+    vectors[1:, 0], weight[0, :, 0] = 1, -100
+    scores, positions = GpuKernel(vectors.to(device), packed=True).forward(
+        move(documents, device), weight.to(device), exact=False
+    )
+    assert torch.equal(scores.cpu(), plain_pool(documents, vectors, weight))
+    for tokens, length, row, places in zip(*documents, scores.cpu(), positions.cpu(), strict=True):
+        words = torch.cat([vectors[tokens[:length].long()], torch.zeros(3, 16)])
+        assert places.max() <= max(length - 3, 0)
+        assert torch.equal((words[places[:, None] + torch.arange(3)] * weight).sum(dim=(1, 2)), row)
+
+
+@pytest.mark.parametrize("fault", [None, "packed_scores", "one_launch"])
+def test_texts_share_a_launch_and_each_shortcut_gives_way_alone(device, monkeypatch, recwarn, fault):
+    sound, launches = GpuKernel.forward, []
+
+    def forward(kernel, documents, weight, exact):
+        launches.append(weight.ndim)
+        scores, positions = sound(kernel, documents, weight, exact)
+        return scores + {"packed_scores": kernel.packed, "one_launch": weight.ndim == 4}.get(
+            fault, 0
+        ), positions
+
+    monkeypatch.setattr(GpuKernel, "forward", forward)
+    vectors, weights = whole_numbers(30, 6, 2, 8)
+    pool, weights = Pool(vectors.to(device), False), [w.to(device).requires_grad_() for w in weights.split(2)]
+    pool.check(weights[0].shape)
+    pool.check_together(weights, alone)
+    launches.clear()
+    texts = [move(make_documents(lengths, 9, 30), device) for lengths in ([9, 4], [0, 7], [1, 9])]
+    for text, weight, scores in zip(texts, weights, pool.together(texts, weights), strict=True):
+        assert torch.equal(scores, plain_pool(text, pool.vectors, weight))
+    assert launches == ([3, 3, 3] if fault == "one_launch" else [4])
+    assert pool.kernel.packed == (fault != "packed_scores")
+    assert [line.partition(":")[0] for line in fallbacks(recwarn)] == ([FALLBACKS[fault]] if fault else [])
 
 
 def test_plain_pool_is_a_convolution_however_it_divides_the_documents(monkeypatch):

@@ -68,7 +68,7 @@ def work(device, group):
     train(alone, make_batches(device))
     steps = make_batches(device, group=group)
 
-    sound = make_update(device, group=group)
+    sound = make_update(device, group=group, precision="fast")
     train(sound, steps)
     assert sound.capture.graph
     assert_same_state(sound, alone, 1e-4)

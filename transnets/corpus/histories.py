@@ -1,6 +1,7 @@
 """Who wrote what about which item, among the reviews that a model is allowed to read."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +22,7 @@ Listing = tuple[np.ndarray, np.ndarray, np.ndarray]  # a Shelf's starts and memb
 
 SHORT_HISTORY = 64
 MEMORY_SHARE = 0.5  # of a GPU's free memory, the most that histories take
+HOST_THREADS = 4  # that join for a GPU whose memory is too small: one would be slower than its step
 CHECKED_ROWS = 32  # whose documents both the GPU and the CPU join at the start
 
 
@@ -94,7 +96,11 @@ class Histories:
         self.home, self._shelves = torch.device("cpu"), on_host
         self._join: Join = join
         if runs_triton(device) and not passes(self._move_in, "gpu_join", agree):
-            self.home, self._shelves, self._join = torch.device("cpu"), on_host, join
+            self.home, self._shelves, self._join = (
+                torch.device("cpu"),
+                on_host,
+                partial(join, threads=HOST_THREADS),
+            )
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
         """See `join`. The arguments are on the host or on `home`, and the result is on `device`."""

@@ -11,11 +11,16 @@ Agree = Callable[[bool], bool]
 TRITON_DEVICES = ("cuda",)
 FALLBACKS = {
     "gpu_kernel": "Encoding text in plain torch, not with the GPU kernel",
+    "packed_scores": "Finding each filter's highest score and its position separately",
+    "one_launch": "Scoring each text in a launch of its own",
+    "compiled_layers": "Running the dense layers without torch.compile",
+    "compiled_rows": "Updating the id embeddings without torch.compile",
     "gpu_join": "Joining documents on the CPU",
     "cuda_graph": "Training without a CUDA graph",
 }
 
 fast_paths: dict[str, bool] = {}  # whether this process took each one that it has tried
+switched_off: set[str] = set()  # by a benchmark, on every worker alike
 
 
 def alone(passed: bool) -> bool:
@@ -28,6 +33,8 @@ def runs_triton(device: torch.device) -> bool:
 
 def passes(check: Callable[[], None], path: str, agree: Agree) -> bool:
     """Whether `check` of a fast path ran through on every worker. One on which it raised warns of why."""
+    if path in switched_off:
+        return False
     passed = True
     try:
         check()

@@ -47,7 +47,6 @@ class CpuKernel:
             _on_huge_pages(fixed.numel(), np.uint8).reshape(fixed.shape),
         )
         self._bytes[:] = (fixed + 128).numpy()  # the processor multiplies unsigned bytes by signed ones
-        self._dimensions = vectors.shape[1]
         self._scratch = threading.local()
 
     def forward(self, documents: Documents, weight: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
@@ -75,13 +74,13 @@ class CpuKernel:
         return torch.from_numpy(scores), torch.from_numpy(positions)
 
     def backward(
-        self, documents: Documents, positions: Tensor, upstream: Tensor, window: int, exact: bool
+        self, documents: Documents, positions: Tensor, upstream: Tensor, shape: torch.Size, exact: bool
     ) -> Tensor:
         vectors, scale = (self._floats, 1) if exact else (self._bytes, self._scale)
-        gradient = np.empty((positions.shape[1], window, vectors.shape[1]), np.float32)
+        gradient = np.empty((*shape[:2], vectors.shape[1]), np.float32)
         arrays = (tensor.numpy() for tensor in (*documents, positions, upstream.contiguous()))
         _gather_gradient(vectors, *arrays, gradient, use_threads())
-        return torch.from_numpy(gradient[:, :, : self._dimensions] / scale)
+        return torch.from_numpy(gradient[:, :, : shape[2]] / scale)
 
     def _table(self, window: int, dtype: type) -> np.ndarray:
         """Room for every word, kept between calls: fresh pages would cost as much as filling them."""

@@ -16,15 +16,20 @@ RESIDENT_DEPTH = 192  # filters with up to this many weights (t × d) are loaded
 
 
 class GpuKernel:
-    def __init__(self, vectors: Tensor) -> None:
-        self._floats = vectors.contiguous()
+    """It also takes a stack of weights, [g, m, t, d], and then as many equal runs of documents.
+
+    If `packed`, a score that is not exact holds its position in its last 6 bits: one maximum finds both.
+    """
+
+    def __init__(self, vectors: Tensor, packed: bool = False) -> None:
+        self._floats, self.packed = vectors.contiguous(), packed
         # Word vectors have unit length, so float16 has the range, and three more bits than bfloat16.
         self._halves = self._floats.half()
 
     def forward(self, documents: Documents, weight: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
         tokens, lengths = (tensor.contiguous() for tensor in documents)
         vectors = self._floats if exact else self._halves
-        filters, window, dimensions = weight.shape
+        filters, window, dimensions = weight.shape[-3:]
         scores = torch.empty(len(lengths), filters, device=weight.device)
         positions = torch.empty_like(scores, dtype=torch.int16)
         # Without tensor cores, a product's operands take registers too.
@@ -39,33 +44,36 @@ class GpuKernel:
                 scores,
                 positions,
                 tokens.shape[1],
-                *weight.shape,
+                len(lengths) // weight.shape[:-3].numel(),
+                *weight.shape[-3:],
                 FILTERS=tile,
                 WINDOWS=64,
                 DEPTH=depth,
                 UNROLLED=slices if not exact and slices * depth <= RESIDENT_DEPTH else 1,
+                PACKED=self.packed and not exact,
                 num_warps=4,
                 num_stages=2,  # a third would leave shared memory for only one program at a time
             )
         return scores, positions
 
     def backward(
-        self, documents: Documents, positions: Tensor, upstream: Tensor, window: int, exact: bool
+        self, documents: Documents, positions: Tensor, upstream: Tensor, shape: torch.Size, exact: bool
     ) -> Tensor:
         tokens, lengths = (tensor.contiguous() for tensor in documents)
-        filters, dimensions = positions.shape[1], self._floats.shape[1]
-        gradient = torch.empty(filters, window, dimensions, device=upstream.device)
+        groups, (filters, window, dimensions) = shape[:-3].numel(), shape[-3:]
+        gradient = torch.empty(shape, device=upstream.device)
         depth = _tile(dimensions, 64)
         with torch.cuda.device_of(upstream):
-            _gather_gradient[filters, window, triton.cdiv(dimensions, depth)](
+            _gather_gradient[groups * filters, window, triton.cdiv(dimensions, depth)](
                 tokens,
                 lengths,
                 self._floats,
                 positions,
                 upstream.contiguous(),
                 gradient,
-                *tokens.shape,
-                *gradient.shape,
+                len(tokens) // groups,
+                tokens.shape[1],
+                *shape[-3:],
                 DOCUMENTS=128,
                 DEPTH=depth,
                 num_warps=8,
@@ -78,7 +86,7 @@ def _tile(size: int, largest: int) -> int:
 
 
 # Nothing about the documents selects a variant, so the code that passed the check is the code that runs.
-@triton.jit(do_not_specialize=["tokens", "lengths", "limit"])
+@triton.jit(do_not_specialize=["tokens", "lengths", "limit", "count"])
 def _pool(
     tokens: tl.tensor,
     lengths: tl.tensor,
@@ -87,6 +95,7 @@ def _pool(
     scores: tl.tensor,
     positions: tl.tensor,
     limit: tl.tensor,
+    count: tl.tensor,
     m: tl.constexpr,
     t: tl.constexpr,
     d: tl.constexpr,
@@ -94,12 +103,14 @@ def _pool(
     WINDOWS: tl.constexpr,
     DEPTH: tl.constexpr,
     UNROLLED: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> None:
     """A slice is DEPTH elements of one tap. If all are unrolled, the weights are loaded only once."""
     TAP_SLICES: tl.constexpr = (d + DEPTH - 1) // DEPTH
     document = tl.program_id(0).to(tl.int64)
     filters = tl.program_id(1) * FILTERS + tl.arange(0, FILTERS)
     tokens += document * limit
+    weight += tl.program_id(0) // count * (m * t * d)
     length = tl.load(lengths + document)
     windows = tl.maximum(length - t + 1, 1)
 
@@ -123,9 +134,16 @@ def _pool(
                 block = tl.dot(taps, gathered, block, input_precision="ieee")  # which float16 ignores
 
         # Filters are the rows, because four neighbouring threads hold a whole row of a product.
-        block = tl.where(places[None, :] < windows, block, float("-inf"))
-        highest = tl.max(block, axis=1)
-        highest_at = tl.min(tl.where(block == highest[:, None], places[None, :], windows), axis=1)
+        if PACKED:  # past the last window the mark makes a NaN, which the maximum passes over
+            marks = tl.where(tl.arange(0, WINDOWS) < windows - first, WINDOWS - 1 - tl.arange(0, WINDOWS), -1)
+            marked = block.to(tl.int32, bitcast=True) & -WINDOWS | marks[None, :]
+            bits = tl.max(marked.to(tl.float32, bitcast=True), axis=1).to(tl.int32, bitcast=True)
+            highest = (bits & -WINDOWS).to(tl.float32, bitcast=True)
+            highest_at = first + (~bits & WINDOWS - 1)
+        else:
+            block = tl.where(places[None, :] < windows, block, float("-inf"))
+            highest = tl.max(block, axis=1)
+            highest_at = tl.min(tl.where(block == highest[:, None], places[None, :], windows), axis=1)
         best_at = tl.where(highest > best, highest_at, best_at)
         best = tl.maximum(best, highest)
 
@@ -150,15 +168,16 @@ def _gather_gradient(
     DEPTH: tl.constexpr,
 ) -> None:
     """Programs split the weights, not the documents, so there are no atomics and every sum has one order."""
-    f, tap = tl.program_id(0), tl.program_id(1)
+    group, f, tap = tl.program_id(0) // m, tl.program_id(0) % m, tl.program_id(1)
     elements = tl.program_id(2) * DEPTH + tl.arange(0, DEPTH)
     total = tl.zeros([DOCUMENTS, DEPTH], tl.float32)
     for first in range(0, count, DOCUMENTS):
         documents = (first + tl.arange(0, DOCUMENTS)).to(tl.int64)
         real = documents < count
+        documents += group * count
         places = tl.load(positions + documents * m + f, real, 0).to(tl.int32) + tap
         inside = places < tl.load(lengths + documents, real, 0)
         words = tl.load(tokens + documents * limit + places, inside, 0).to(tl.int32)
         gathered = tl.load(vectors + words[:, None] * d + elements[None, :], elements[None, :] < d, 0)
         total += tl.load(upstream + documents * m + f, real, 0)[:, None] * gathered
-    tl.store(gradient + (f * t + tap) * d + elements, tl.sum(total, axis=0), elements < d)
+    tl.store(gradient + ((group * m + f) * t + tap) * d + elements, tl.sum(total, axis=0), elements < d)

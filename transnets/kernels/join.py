@@ -1,5 +1,7 @@
 """Join an owner's reviews, in random order, into a document, on a CPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 from numba import njit
@@ -13,7 +15,9 @@ AHEAD = 8  # reviews that are picked at once, so that their cache misses overlap
 PREFETCHED_TOKENS = 192  # about a review
 
 
-def join(shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int) -> Documents:
+def join(
+    shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int, threads: int = 1
+) -> Documents:
     """One document for each of `owners` (int32, -1 for nobody), cut to `limit` tokens.
 
     The review `without[i]` (int64, -1 for none) is left out, and `keys[i]` (int32) decides the order.
@@ -21,7 +25,15 @@ def join(shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int
     documents = Documents(
         torch.empty(len(owners), limit, dtype=torch.uint16), torch.empty(len(owners), dtype=torch.int32)
     )
-    _join(*(tensor.numpy() for tensor in (*shelf, owners, without, keys, *documents)))
+    arrays, columns = (
+        [each.numpy() for each in part] for part in (shelf, (owners, without, keys, *documents))
+    )
+    if threads == 1:
+        _join(*arrays, *columns)
+    else:
+        parts = zip(*(np.array_split(column, threads) for column in columns), strict=True)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda part: _join(*arrays, *part), parts))
     return documents
 
 

@@ -1,6 +1,7 @@
 """One autograd function for convolution and maximum, whichever device's kernel runs it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -17,7 +18,7 @@ class Kernel(Protocol):
         """Each filter's highest score in each document, and that window's position: both [documents, m]."""
 
     def backward(
-        self, documents: Documents, positions: Tensor, upstream: Tensor, window: int, exact: bool
+        self, documents: Documents, positions: Tensor, upstream: Tensor, shape: torch.Size, exact: bool
     ) -> Tensor:
         """The gradient of the weights, [m, t, d], to which only the winning windows add."""
 
@@ -26,13 +27,13 @@ class FusedPool(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weight: Tensor, documents: Documents, kernel: Kernel, exact: bool) -> Tensor:
         scores, positions = kernel.forward(documents, weight.detach(), exact)
-        context.kept = kernel, documents, positions, weight.shape[1], exact
+        context.kept = kernel, documents, positions, weight.shape, exact
         return scores
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
-        kernel, documents, positions, window, exact = context.kept
-        return kernel.backward(documents, positions, upstream, window, exact), None, None, None
+        kernel, documents, positions, shape, exact = context.kept
+        return kernel.backward(documents, positions, upstream, shape, exact), None, None, None
 
 
 class Pool:
@@ -46,6 +47,7 @@ class Pool:
         self.kernel: Kernel | None = CpuKernel(vectors) if vectors.device.type == "cpu" else None
         self._triton = runs_triton(vectors.device)
         self._checked: set[torch.Size] = set()
+        self._stacks = False
 
     def __call__(self, documents: Documents, weight: Tensor) -> Tensor:
         """`weight` is [m, t, d], and the result [documents, m]."""
@@ -54,8 +56,14 @@ class Pool:
             return plain_pool(documents, self.vectors, weight)
         return FusedPool.apply(weight, documents, self.kernel, self.exact)
 
-    def together(self, documents: Sequence[Documents], weights: Sequence[Tensor]) -> Sequence[Tensor]:
-        return [self(*pair) for pair in zip(documents, weights, strict=True)]
+    def together(self, texts: Sequence[Documents], weights: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The scores of several texts of one shape, each by its own weights."""
+        return self._stacked(texts, weights) if self._stacks else list(map(self, texts, weights))
+
+    def _stacked(self, texts: Sequence[Documents], weights: Sequence[Tensor]) -> Sequence[Tensor]:
+        """A launch lasts as long as its longest document, however few others it has. So they share one."""
+        documents = Documents(*map(torch.cat, zip(*texts, strict=True)))
+        return FusedPool.apply(torch.stack([*weights]), documents, self.kernel, self.exact).chunk(len(texts))
 
     def check(self, shape: torch.Size, agree: Agree = alone) -> None:
         """On a GPU, take the Triton kernel if it matches `plain_pool` with filters of this shape."""
@@ -64,15 +72,38 @@ class Pool:
         if not self._triton or shape in self._checked:
             return
 
-        def try_kernel() -> None:
+        def try_kernel(packed: bool) -> None:
             from transnets.kernels.gpu import GpuKernel  # torch brings Triton only in its GPU builds
 
-            self.kernel = GpuKernel(self.vectors)
+            self.kernel = GpuKernel(self.vectors, packed)
             _compare(self.kernel, self.vectors, shape, self.exact)
 
         self._checked.add(shape)
-        if not passes(try_kernel, "gpu_kernel", agree):
+        if not passes(partial(try_kernel, False), "gpu_kernel", agree):
             self.kernel, self._triton = None, False
+        unpacked = self.kernel
+        if unpacked and not self.exact and not passes(partial(try_kernel, True), "packed_scores", agree):
+            self.kernel = unpacked
+
+    def check_together(self, weights: Sequence[Tensor], agree: Agree) -> None:
+        """After `check`: give these weights one launch, if it finds what a launch for each does."""
+
+        def compare() -> None:
+            random, device = torch.Generator().manual_seed(0), self.vectors.device
+            tokens = torch.randint(len(self.vectors), (len(weights), 5, 90), generator=random).to(
+                torch.uint16
+            )
+            lengths = torch.randint(91, (len(weights), 5), generator=random, dtype=torch.int32)
+            texts = list(map(Documents, tokens.to(device), lengths.to(device)))
+            results = []
+            for parts in self._stacked(texts, weights), list(map(self, texts, weights)):
+                scores = torch.cat([*parts])
+                gradients = torch.autograd.grad(scores.square().sum(), weights)
+                results.append((scores.detach(), torch.stack(gradients)))
+            for found, expected, what in zip(*results, ("its scores", "its gradient"), strict=True):
+                require_close(found, expected, 1e-6, what)
+
+        self._stacks = self._triton and passes(compare, "one_launch", agree)
 
 
 def _compare(kernel: Kernel, vectors: Tensor, shape: torch.Size, exact: bool) -> None:
@@ -85,7 +116,7 @@ def _compare(kernel: Kernel, vectors: Tensor, shape: torch.Size, exact: bool) ->
 
     documents = Documents(tokens.to(torch.uint16).to(device), lengths.to(device))
     scores, positions = kernel.forward(documents, weight.to(device), exact)
-    gradient = kernel.backward(documents, positions, upstream.to(device), window, exact).cpu()
+    gradient = kernel.backward(documents, positions, upstream.to(device), shape, exact).cpu()
 
     vectors, tolerance = vectors.cpu(), 1e-4 if exact else 2e-3
     expected = plain_pool(Documents(tokens, lengths), vectors, weight)

@@ -91,18 +91,23 @@ class IdEmbedding(nn.Module):
     """Ω: a vector for each id, and a last one for the unknown id, -1.
 
     The table is a buffer, so that neither autograd nor DDP ever makes a gradient of its full size.
-    In training, `looked_up` holds the rows of the latest call, and `RowAdam` updates just those.
+    In training, `ids` and `rows` are those of the latest call, and `RowAdam` updates just those.
     """
 
     table: Tensor
+    ids: Tensor
+    rows: Tensor
 
     def __init__(self, ids: int, width: int, spread: float) -> None:
         super().__init__()
         self.register_buffer("table", torch.empty(ids + 1, width).uniform_(-spread, spread))
-        self.looked_up: tuple[Tensor, Tensor] | None = None
 
     def forward(self, ids: Tensor) -> Tensor:
         if not torch.is_grad_enabled():  # ids that came after training are unknown too
             return self.table[ids.clamp(max=len(self.table) - 1)]
-        self.looked_up = ids, self.table[ids].requires_grad_()
-        return self.looked_up[1]
+        self.ids = ids
+        if torch.compiler.is_compiling():
+            # Compiled code cannot make a leaf, so that of an earlier call takes the gradient. It adds zero.
+            return self.table[ids] + (self.rows - self.rows.detach())
+        self.rows = self.table[ids].requires_grad_()
+        return self.rows

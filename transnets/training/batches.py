@@ -47,8 +47,8 @@ def batches(
 
 def _texts(table: pa.Table, size: int, histories: Histories, model: type[Model]) -> Iterator[Any]:
     """Each batch's reviews, user documents and item documents, of those that `model` reads."""
-    # On a GPU, one launch joins the documents of many steps. On a CPU, one step's stay in the cache.
-    steps = max(1, JOINED_TOKENS // (size * histories.limit)) if runs_triton(histories.home) else 1
+    # For a GPU, many steps' documents are joined at once. On a CPU, one step's stay in the cache.
+    steps = max(1, JOINED_TOKENS // (size * histories.limit)) if runs_triton(histories.device) else 1
     none = torch.full((steps * size,), -1, device=histories.home)
     row, user, item, key = (
         upload(shared(table[name].to_numpy()), histories.home) for name in ("row", "user", "item", "key")

@@ -21,6 +21,10 @@ class StepDropout:
         self._generator.manual_seed((self._seed * 0x9E3779B1 + step) % 2**32)
         for draws in self._draws:
             draws.uniform_(generator=self._generator)
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Give this step's masks again."""
         self._used = 0
 
     def __call__(self, values: Tensor) -> Tensor:
@@ -30,4 +34,4 @@ class StepDropout:
             draws = values.new_empty(self._batch_size, values.shape[1])
             self._draws.append(draws.uniform_(generator=self._generator))
         self._used += 1
-        return values * self._draws[self._used - 1][self._share].ge_(self._rate).div_(1 - self._rate)
+        return values * ((self._draws[self._used - 1][self._share] >= self._rate) / (1 - self._rate))

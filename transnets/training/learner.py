@@ -21,6 +21,10 @@ from transnets.training.process_group import ProcessGroup
 from transnets.training.schedule import MSE, UNAIDED
 from transnets.training.update import Update, agreement
 
+# Steps. Compiling takes tens of seconds, and can save only a fraction of a millisecond a step. The settings
+# that end a run have no say, since raising them must not change its steps.
+LONG_EPOCH = 10_000
+
 
 class RatingLearner:
     """Trains the network of `predictor`, whose closed-form terms have been fitted."""
@@ -32,7 +36,8 @@ class RatingLearner:
         self.group, self.order, self.device = ProcessGroup.current(), training_order(settings, corpus), device
         pool = Pool(torch.from_numpy(corpus.vectors).to(device), exact=settings.train.precision == "exact")
         self.model = build_model(settings, pool, known.reviews)
-        self.update = Update(self.model, settings, self.group, self.order.batch_size)
+        long = self.order.epoch_steps >= LONG_EPOCH
+        self.update = Update(self.model, settings, self.group, self.order.batch_size, long=long)
         if predictor.reads_text:
             known.histories = Histories(
                 known.worded,

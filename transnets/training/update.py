@@ -13,17 +13,19 @@ from torch.nn.functional import l1_loss, mse_loss
 from torch.nn.parallel import DistributedDataParallel
 
 from transnets.config import Settings
-from transnets.kernels.checks import Agree
+from transnets.kernels.checks import Agree, runs_triton
 from transnets.kernels.pool import Pool
 from transnets.models.layers import IdEmbedding, Layer
 from transnets.models.model import Batch, Model
 from transnets.models.registry import MODELS
 from transnets.training.captured import Capture
+from transnets.training.compiled import Function, compiled
 from transnets.training.dropout import StepDropout
 from transnets.training.process_group import ProcessGroup
-from transnets.training.rows import RowAdam
+from transnets.training.rows import Lookup, RowAdam, changes, update_rows
 
 LOSSES = {"absolute": partial(l1_loss, reduction="sum"), "squared": partial(mse_loss, reduction="sum")}
+COMPILED_ROWS = 2048  # in a batch at most, as the compiled update compares each id with every other
 
 
 def agreement(group: ProcessGroup, device: torch.device) -> Agree:
@@ -34,11 +36,18 @@ def agreement(group: ProcessGroup, device: torch.device) -> Agree:
 class Update:
     """Trains `model` on batches of `batch_size` examples, of which each worker of `group` brings its share.
 
-    On a GPU the step is replayed from a CUDA graph, unless `graph` is false.
+    On a GPU the step is replayed from a CUDA graph, unless `graph` is false. If the run is `long` enough to
+    repay it, the small kernels are compiled first.
     """
 
     def __init__(
-        self, model: Model, settings: Settings, group: ProcessGroup, batch_size: int, graph: bool = True
+        self,
+        model: Model,
+        settings: Settings,
+        group: ProcessGroup,
+        batch_size: int,
+        graph: bool = True,
+        long: bool = False,
     ) -> None:
         assert settings.train.loss is not None
         assert settings.model.dropout is not None
@@ -49,7 +58,7 @@ class Update:
             settings.model.dropout, settings.seed, batch_size, group.share(batch_size), device
         )
 
-        agree = agreement(group, device)
+        self._agree = agree = agreement(group, device)
         for module in cast(Iterable[Any], model.modules()):
             if isinstance(getattr(module, "pool", None), Pool):
                 module.pool.check(module.filters.shape, agree)
@@ -59,6 +68,11 @@ class Update:
         for module in model.modules():
             if isinstance(module, Layer):
                 module.fused = shortcuts and device.type == "cpu"
+        if encoders := list(self._readers.values()):
+            encoders[0].pool.check_together([encoder.filters for encoder in encoders], agree)
+        self._layers_to_compile = long and bool(encoders) and runs_triton(device)
+        self._rows_to_compile = self._layers_to_compile and batch_size <= COMPILED_ROWS
+        self._step_rows: Function = update_rows
         self._frozen: list[nn.Module] = []
         graph = graph and not model.frozen(0)  # a graph could not change what it updates
         self.capture = Capture.on(device, agree) if graph else None
@@ -103,6 +117,8 @@ class Update:
         self._frozen = self.model.frozen(step)
 
     def run(self, batch: Batch) -> dict[str, Tensor]:
+        if self._layers_to_compile:
+            self._compile_layers(batch)
         self._adam.zero_grad()
         losses = self._network(self._scored(batch), self._loss, self._drop)
         # The losses are sums over the batch, and DDP takes a mean over the workers.
@@ -114,35 +130,61 @@ class Update:
         return {name: loss.detach() for name, loss in losses.items()}
 
     def _scored(self, batch: Batch) -> Batch:
-        """Scoring a text empties a CPU's cache, so the other layers are best left until all are scored."""
+        """Texts go first: a GPU scores them in one launch, and each of them empties a CPU's cache."""
         if not (encoders := list(self._readers.values())):
             return batch
         texts = [getattr(batch, name) for name in self._readers]
         scores: Any = encoders[0].pool.together(texts, [encoder.filters for encoder in encoders])
         return batch._replace(**dict(zip(self._readers, scores, strict=True)))
 
+    def _compile_layers(self, batch: Batch) -> None:
+        def trial(forward: Function) -> dict[str, Tensor]:
+            self._drop.rewind()
+            losses = forward(self._scored(batch), self._loss, self._drop)
+            leaves: dict[str, Tensor] = dict(self.model.named_parameters())
+            leaves |= {name: adam.embedding.rows for name, adam in self._row_adams.items()}
+            gradients = torch.autograd.grad(list(losses.values()), list(leaves.values()))
+            found = {f"the {name} loss": loss.detach() for name, loss in losses.items()}
+            return found | {
+                f"the gradient of {name}": each for name, each in zip(leaves, gradients, strict=True)
+            }
+
+        self.model.forward = compiled(self.model.forward, trial, "compiled_layers", self._agree)  # type: ignore[method-assign]
+        self._layers_to_compile = False
+        self._drop.rewind()
+
     def _update_rows(self) -> None:
-        """Workers exchange only the ids that they looked up and those rows' gradients, in one message."""
-        if not self._row_adams:
-            return
-        parts = []
+        lookups = []
         for adam in self._row_adams.values():
-            assert adam.embedding.looked_up is not None
-            ids, rows = adam.embedding.looked_up
-            assert rows.grad is not None
-            gradients = rows.grad / self._group.size  # as DDP divides the others
-            parts.append(torch.cat([ids[..., None], gradients.view(torch.int32)], dim=-1).flatten(1))
-        whole = self._group.gather(
-            torch.cat(parts, dim=1), self._batch_size
-        )  # an id and its gradient, and so on
-        for adam, part in zip(
-            self._row_adams.values(), whole.split([each.shape[1] for each in parts], dim=1), strict=True
+            ids, rows = adam.embedding.ids, adam.embedding.rows
+            lookups.append((adam, ids, cast(Tensor, rows.grad)))
+            rows.grad = None
+        if lookups and self._group.size > 1:
+            lookups = self._exchange(lookups)
+        lookups = [
+            (adam, ids.flatten(), gradients.flatten(0, -2))
+            for adam, ids, gradients in lookups
+            if adam.embedding not in self._frozen
+        ]
+        if lookups and self._rows_to_compile:
+            self._step_rows = compiled(update_rows, partial(changes, lookups), "compiled_rows", self._agree)
+            self._rows_to_compile = False
+        self._step_rows(lookups)
+
+    def _exchange(self, lookups: list[Lookup]) -> list[Lookup]:
+        """Workers exchange only the ids that they looked up and those rows' gradients, in one message."""
+        parts = [  # the gradients are divided as DDP divides the others
+            torch.cat([ids[..., None], (gradients / self._group.size).view(torch.int32)], dim=-1).flatten(1)
+            for _, ids, gradients in lookups
+        ]
+        whole = self._group.gather(torch.cat(parts, dim=1), self._batch_size)
+        everyones = []
+        for (adam, *_), part in zip(
+            lookups, whole.split([each.shape[1] for each in parts], dim=1), strict=True
         ):
-            if adam.embedding not in self._frozen:
-                message = part.reshape(-1, 1 + adam.embedding.table.shape[1])
-                adam.step(
-                    message[:, 0].long() % len(adam.embedding.table), message[:, 1:].view(torch.float32)
-                )
+            message = part.reshape(-1, 1 + adam.embedding.table.shape[1])  # an id and its gradient
+            everyones.append((adam, message[:, 0], message[:, 1:].view(torch.float32)))
+        return everyones
 
     def tensors(self) -> dict[str, Tensor]:
         return self.model.state_dict() | self.state_dict()
