@@ -22,7 +22,6 @@ import pyarrow.parquet as pq
 
 from transnets import storage
 from transnets.corpus.reviews import Reviews, Texts
-from transnets.corpus.skip_gram import fit_skip_gram
 from transnets.errors import UserError
 from transnets.stored import Damaged, Reader, Writer, parsing, verified
 
@@ -129,6 +128,8 @@ class Corpus:
 
     @cached_property
     def _skip_gram(self) -> np.ndarray:
+        from transnets.corpus.skip_gram import fit_skip_gram  # it needs what a bare GPU machine lacks
+
         """The runs of a comparison or a sweep share one fit."""
         settings = (self.manifest.settings[name] for name in ("dimensions", "vector_tokens", "seed"))
         vectors = fit_skip_gram(self.reviews, self.manifest.words, *settings)
