@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.toy import CPU, corpus_of, few_reviews, started
-from transnets.corpus import store
+from transnets.corpus import skip_gram
 from transnets.corpus.store import Corpus
 from transnets.predictor.predictor import Predictor
 from transnets.training import stages
@@ -17,8 +17,8 @@ PAPER = {"recipe": "paper", "train.max_steps": 2}
 
 @pytest.fixture
 def fits(monkeypatch):
-    made, fit = [], store.fit_skip_gram
-    monkeypatch.setattr(store, "fit_skip_gram", lambda *given: made.append(fit(*given)) or made[-1])
+    made, fit = [], skip_gram.fit_skip_gram
+    monkeypatch.setattr(skip_gram, "fit_skip_gram", lambda *given: made.append(fit(*given)) or made[-1])
     return made
 
 

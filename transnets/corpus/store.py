@@ -128,9 +128,9 @@ class Corpus:
 
     @cached_property
     def _skip_gram(self) -> np.ndarray:
+        """The runs of a comparison or a sweep share one fit."""
         from transnets.corpus.skip_gram import fit_skip_gram  # it needs what a bare GPU machine lacks
 
-        """The runs of a comparison or a sweep share one fit."""
         settings = (self.manifest.settings[name] for name in ("dimensions", "vector_tokens", "seed"))
         vectors = fit_skip_gram(self.reviews, self.manifest.words, *settings)
         return np.pad(vectors, [(0, len(self.vectors) - len(vectors)), (0, 0)])
