@@ -37,6 +37,7 @@ from transnets.training.update import Update
 
 TABLE_STEPS = 64
 READY_BATCHES = 16  # that the baseline goes round
+PROFILED_STEPS = 10
 JOB_STEPS = 20_000
 COMPILED = "compiled_layers", "compiled_rows"
 
@@ -57,7 +58,7 @@ class Bench:
     def batches(self) -> Iterator[Batch]:
         return batches(cycle(self._tables), self._size, self._device, self.histories(), None)
 
-    def fused(self, changes: dict[str, str], *off: str) -> tuple[float, str]:
+    def fused(self, changes: dict[str, str], *off: str, profiled: bool = False) -> tuple[float, str]:
         """Uploading the examples and joining their documents are part of the step."""
         settings = override(self._settings, changes)
         pool = Pool(self._vectors, settings.train.precision == "exact")
@@ -68,6 +69,11 @@ class Bench:
             update = Update(model, settings, ProcessGroup(), self._size, "cuda_graph" not in off, long=True)
             stream, steps = self.batches(), count()
             seconds = self.time(lambda: update(next(stream), next(steps)))
+            if profiled:
+                with torch.profiler.profile() as profile:
+                    for _ in range(PROFILED_STEPS):
+                        update(next(stream), next(steps))
+                self.profile = profile.key_averages().table("self_device_time_total", row_limit=25)
         finally:
             switched_off.clear()
         return seconds, ", ".join(name for name, taken in fast_paths.items() if taken)
@@ -124,7 +130,7 @@ def compare(settings: Settings, reviews: int, device: torch.device, compiled: bo
     baseline = min(padded)[0]
     for result in padded:
         show("padded TransNet", *result)
-    show("TransNet", *bench.fused({}))
+    show("TransNet", *bench.fused({}, profiled=True))
     show("TransNet in a short run, not compiled", *(short := bench.fused({}, *COMPILED)))
     for path in "packed_scores", "one_launch", "gpu_join", "cuda_graph":
         show(f"TransNet without {path}", *bench.fused({}, path))
@@ -133,6 +139,7 @@ def compare(settings: Settings, reviews: int, device: torch.device, compiled: bo
     show("TransNet-Ext without compiled_rows", *bench.fused(ext, "compiled_rows"))
     show("TransNet-Ext in a short run, not compiled", *bench.fused(ext, *COMPILED))
     show("batches alone", bench.time(bench.batches().__next__), "upload and join")
+    print(f"\nThe kernels of {PROFILED_STEPS} steps of TransNet:\n{bench.profile}", flush=True)
     return short[0]
 
 

@@ -12,7 +12,9 @@ from transnets.config import Settings, override, resolve
 def test_the_benchmark_times_every_contestant(capsys):
     sizes = SIZES | {"train.batch_size": 4, "data.vocabulary": 50, "data.dimensions": 8}
     compare(resolve(override(Settings(), sizes)), 200, torch.device("cpu"), compiled=False)
-    rows = [line.split("|") for line in capsys.readouterr().out.splitlines()[4:]]
+    _, table, profile = capsys.readouterr().out.split("\n\n", 2)
+    assert "Self CPU" in profile
+    rows = [line.split("|") for line in table.splitlines()[2:]]
     assert [row[2].strip() for row in rows] == ["bf16", *["cpu_kernel"] * 10, "upload and join"]
     assert float(rows[0][5]) == 1
 
