@@ -86,6 +86,7 @@ class _Builder:
         storage.remove(f"{self.staging}/rows")
         parts, item_ids, figures = self.number(merged)
         tokenised = self.tokenise(parts, merged.texts([part.rows for part in parts]))
+        storage.remove(f"{self.staging}/texts")
         vocabulary = self.vocabulary([each.counts for each in tokenised])
         words, tokens = len(vocabulary) - 1, sum(each.tokens for each in tokenised)
         if self.data.catalogue:
@@ -163,7 +164,7 @@ class _Builder:
         def selected(label: str, tasks: list[Users]) -> Merged:
             merged = Merged(staged := sum(spill.rows for spill in spills))
             with Progress(label, staged, "rows") as progress:
-                for each in self.flat_map(partial(select, self.data, f"{self.staging}/kept"), tasks):
+                for each in self.flat_map(partial(select, self.data, self.staging), tasks):
                     merged.add(each)
                     progress.advance(each.texts.rows + each.dropped.total())
             return merged

@@ -111,8 +111,8 @@ def select(data: DataSettings, folder: str, users: Users) -> Iterator[Selected]:
     pairs = pa.concat_tables(rows.pairs).sort_by([(name, "ascending") for name in ("key", *PAIR)])
     yield Selected(
         Ratings(user_ids, item_ids, user, item, time=time, split=split, **columns),
-        spill(f"{folder}/texts-{users.number}.arrow", staged.select(["text"]).take(table["place"])),
-        spill(f"{folder}/dropped-{users.number}.arrow", pairs.select(PAIR)),
+        spill(f"{folder}/texts/{users.number}.arrow", staged.select(["text"]).take(table["place"])),
+        spill(f"{folder}/dropped/{users.number}.arrow", pairs.select(PAIR)),
         rows.dropped,
         rows.repeater,
     )
