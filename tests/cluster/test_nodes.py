@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections import Counter
 
 import pytest
 
@@ -123,7 +122,6 @@ def test_every_worker_node_takes_a_share_of_each_stage_and_the_head_takes_none(c
     job = cluster.submit("python", "-c", SHARED_OUT, working_dir=tmp_path)
     assert job.wait(900) == "SUCCEEDED", job.logs()
     found = json.loads(cluster.files.cat(f"{cluster.storage}/shares.json"))
-    print({name: Counter(nodes) for name, nodes in found["tasks"].items()}, found["seconds"], job.logs())
     workers = {node.address for node in cluster.workers}
     assert set(found["tasks"]["lead"]) <= workers
     for name in ("solve", "lists", "top", "codes"):
