@@ -25,7 +25,7 @@ def test_a_run_whose_parts_are_tasks_stores_the_same_model(ray_cluster, tmp_path
 
     def on_ray(function, parts):
         sent.add(function.__name__)
-        return spread._map("transnet", function, parts)
+        return spread._map("transnet", 2, function, parts)
 
     (context := copy_context()).run(threads.on_cluster.set, on_ray)
     there, here = context.run(train, tmp_path / "there"), train(tmp_path / "here")
@@ -53,7 +53,7 @@ def test_work_on_another_node_brings_back_its_lines_its_times_and_its_errors(
     def fail():
         raise UserError("a mistake")
 
-    monkeypatch.setattr(spread, "_others", lambda here: ray.nodes())
+    monkeypatch.setattr(spread, "_leader", lambda: ray.nodes()[0])
     assert spread.off_driver(os.getpid, corpus, "transnet") == os.getpid()  # the corpus is too small
     monkeypatch.setattr(spread, "FEWEST_ROWS", 0)
     with stage("here"):
@@ -67,3 +67,21 @@ def test_work_on_another_node_brings_back_its_lines_its_times_and_its_errors(
     assert "take care" in printed
     with pytest.raises(UserError, match=r"^a mistake$"):
         spread.off_driver(fail, corpus, "transnet")
+
+
+def test_a_stage_starts_again_when_its_process_dies_but_not_for_ever(
+    ray_cluster, corpus, monkeypatch, tmp_path
+):
+    def die_at_first():
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return "done"
+
+    monkeypatch.setattr(spread, "FEWEST_ROWS", 0)
+    assert spread.off_driver(os.getpid, corpus, "transnet") == os.getpid()  # there is no other node
+    monkeypatch.setattr(spread, "_leader", lambda: ray.nodes()[0])
+    assert spread.off_driver(die_at_first, corpus, "transnet") == "done"
+    monkeypatch.setattr(spread, "TRIES", 1)
+    with pytest.raises(UserError, match="give the same command again"):
+        spread.off_driver(partial(os._exit, 1), corpus, "transnet")

@@ -73,6 +73,12 @@ def test_each_regression_and_its_left_out_errors_are_the_textbooks(counts, width
     np.testing.assert_allclose(found.learnt, learnt, atol=1e-4)
 
 
+def test_a_long_history_of_like_rows_is_solved():
+    kinds = torch.randn(3, 100, generator=torch.Generator().manual_seed(0)) * 30
+    found = solve_each(np.array([0, 9000]), lambda rows: kinds[rows % 3], 100, np.arange(9000) % 3)
+    assert np.isfinite(found.weights).all()
+
+
 @pytest.mark.parametrize(("side", "other"), [("user", "item"), ("item", "user")])
 def test_a_shift_is_what_leaving_the_row_out_does_to_the_traits(cellar, side, other):
     known = Known.of(cellar, settings_with(), Split.TRAIN)

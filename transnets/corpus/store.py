@@ -106,8 +106,8 @@ class Corpus:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._other_vectors:
-            return Corpus.with_skip_gram, (Corpus(self.url), self._other_vectors)
-        return Corpus, (self.url,)
+            return Corpus.with_skip_gram, (_opened(self.url, self.files.version), self._other_vectors)
+        return _opened, (self.url, self.files.version)
 
     def with_skip_gram(self, folder: str) -> "Corpus":
         """This corpus with the paper's word vectors in place of counted ones. `folder` keeps them."""
@@ -240,3 +240,9 @@ class Corpus:
 
     def _array(self, name: str) -> np.ndarray:
         return self.files.array(f"{self._prefix}arrays/{name}.npy")
+
+
+@lru_cache(2)
+def _opened(url: str, version: str) -> Corpus:
+    """The tasks of one process verify each file of a corpus once."""
+    return Corpus(url)

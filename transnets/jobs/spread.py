@@ -10,13 +10,20 @@ from typing import Any, TypeVar
 
 import ray
 import torch
+from ray.exceptions import (
+    NodeDiedError,
+    ObjectLostError,
+    OutOfMemoryError,
+    TaskUnschedulableError,
+    WorkerCrashedError,
+)
 from ray.util.queue import Queue
 
 from transnets.corpus.store import Corpus
-from transnets.errors import explained
-from transnets.jobs.placement import on_node
+from transnets.errors import UserError, explained
+from transnets.jobs.session import usable_cores
 from transnets.jobs.tasks import as_raised, with_model
-from transnets.kernels.threads import on_cluster
+from transnets.kernels.threads import in_parts, on_cluster
 from transnets.lease import leased
 from transnets.progress import add_seconds, say, stage_seconds
 
@@ -24,51 +31,92 @@ R = TypeVar("R")
 
 FEWEST_ROWS = 200_000  # a smaller corpus is done before another node has imported its libraries
 MOST_PARTS = 256  # in one task
+TRIES = 4
+ROW_BYTES = 200  # about, at the peak
 
 
 def off_driver(work: Callable[[], R], corpus: Corpus, model: str) -> R:
-    """Do `work` on the node that has the most memory, apart from this one. With no such node, do it here."""
-    here = ray.get_runtime_context().get_node_id()
-    if not (others := _others(here)) or corpus.manifest.kept < FEWEST_ROWS:
+    """Do `work` on the node that `_leader` picks, and again on another if a node is lost."""
+    if corpus.manifest.kept < FEWEST_ROWS:
         return work()
-    node = max(others, key=lambda node: node["Resources"].get("memory", 0))
-    lines = Queue(actor_options={"num_cpus": 0, "label_selector": {"ray.io/node-id": here}})
-    # Like a driver, it reserves no core. Its process ends with it, which gives its memory back.
-    task = on_node(with_model(model, leased(_lead)), node["NodeID"], max_calls=1, name="lead")
-    result, done = task.remote(work, model, int(node["Resources"]["CPU"]), stage_seconds(), lines), False
+    seconds = stage_seconds()
+    for _ in range(TRIES):
+        if (node := _leader()) is None:
+            add_seconds(seconds)
+            return work()
+        try:
+            found, seconds = _on(node, with_model(model, leased(_lead)), work, model, seconds)
+        except OutOfMemoryError as error:
+            raise UserError(
+                f"a node ran out of memory; {corpus.manifest.kept:,} rows need one with about "
+                f"{corpus.manifest.kept * ROW_BYTES / 2**30 + 2:,.0f} GiB free"
+            ) from error
+        except (NodeDiedError, WorkerCrashedError, ObjectLostError, TaskUnschedulableError):
+            say("A node or one of its processes was lost, so this stage starts again")
+        else:
+            add_seconds(seconds)
+            return found
+    raise UserError(f"a stage lost a process {TRIES} times; give the same command again to go on")
+
+
+def _leader() -> dict[str, Any] | None:
+    """The node with the most memory, where the driver's counts for half. None if there is no other."""
+    here = ray.get_runtime_context().get_node_id()
+    if not ray.cluster_resources().get("CPU"):
+        ray.get(ray.remote(num_cpus=1)(lambda: None).remote())  # an autoscaler starts a node for it
+    nodes = [n for n in ray.nodes() if n["Alive"] and (n["Resources"].get("CPU") or n["NodeID"] == here)]
+    if len(nodes) == 1:
+        return None
+    return max(nodes, key=lambda node: node["Resources"].get("memory", 0) / (1 + (node["NodeID"] == here)))
+
+
+def _on(node: dict[str, Any], function: Callable[..., R], *arguments: Any) -> R:
+    """Like a driver, the task reserves no core. Its process ends with it, which gives its memory back.
+
+    Ray would retry for ever a task that has run out of memory.
+    """
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    lines, there = (
+        Queue(actor_options={"num_cpus": 0, "label_selector": here}),
+        {"ray.io/node-id": node["NodeID"]},
+    )
+    task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(function).options(
+        label_selector=there, name="lead"
+    )
+    result, done = task.remote(*arguments, lines), False
     try:
         while not done:
             done = bool(ray.wait([result], timeout=0.5)[0])
             for line in lines.get_nowait_batch(lines.size()):
                 say(line)
+            if not done and not any(n["Alive"] for n in ray.nodes() if n["NodeID"] == node["NodeID"]):
+                raise NodeDiedError(node["NodeID"])  # before the task began, which would then wait for it
         with as_raised():
-            found, seconds = ray.get(result)
+            return ray.get(result)
     finally:
-        ray.cancel(result, force=True)
+        ray.cancel(result)  # it gets a moment to remove its partial files
+        if not ray.wait([result], timeout=5)[0]:
+            ray.cancel(result, force=True)
         lines.shutdown(force=True)
+
+
+def _lead(work: Callable[[], R], model: str, seconds: dict, lines: Queue) -> tuple[R, dict]:
+    """It asks only for the cores that are free, so that an autoscaler adds no node for it."""
+    torch.set_num_threads(usable_cores())
     add_seconds(seconds)
-    return found
-
-
-def _others(here: str) -> list[dict[str, Any]]:
-    return [n for n in ray.nodes() if n["Alive"] and n["NodeID"] != here and n["Resources"].get("CPU")]
-
-
-def _lead(work: Callable[[], R], model: str, cores: int, seconds: dict, lines: Queue) -> tuple[R, dict]:
-    torch.set_num_threads(max(1, cores))
-    add_seconds(seconds)
-    on_cluster.set(partial(_map, model))
+    if cores := int(ray.available_resources().get("CPU", 0)):
+        on_cluster.set(partial(_map, model, cores))
     with redirect_stderr(_Sent(lines)), explained():
         return work(), stage_seconds()
 
 
-def _map(model: str, function: Callable[[Any], R], parts: Sequence[Any]) -> Iterator[R]:
+def _map(model: str, cores: int, function: Callable[[Any], R], parts: Sequence[Any]) -> Iterator[R]:
     """A task for each run of parts. A node's tasks share one copy of the arrays that `function` refers to."""
-    cores = max(1, int(ray.cluster_resources().get("CPU", 1)))
-    size, shared = min(MOST_PARTS, -(-len(parts) // (2 * cores))), ray.put(function)
-    task = ray.remote(with_model(model, _each)).options(scheduling_strategy="SPREAD", name=function.__name__)
-    started = (task.remote(shared, parts[start : start + size]) for start in range(0, len(parts), size))
-    running = deque(islice(started, 2 * cores))
+    task = ray.remote(with_model(model, _each))
+    task = task.options(scheduling_strategy="SPREAD", max_retries=0, name=function.__name__)
+    runs, shared = in_parts(parts, min(MOST_PARTS, -(-len(parts) // (2 * cores)))), ray.put(function)
+    started = (task.remote(shared, run) for run in runs)
+    running = deque(islice(started, cores))
     while running:
         with as_raised():
             results = ray.get(running.popleft())

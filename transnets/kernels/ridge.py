@@ -10,7 +10,6 @@ from torch import Tensor
 from transnets.kernels.threads import in_parallel
 
 BATCH_NUMBERS = 2**20  # in a batch's design matrices, so that they stay in the cache
-ROUNDING = 4e-6  # keeps the products of a very long history positive definite
 SIZES_AN_OCTAVE = 4  # so a tenth of the rows, on average, are padding
 
 
@@ -39,13 +38,13 @@ def solve_each(
         features = design(rows).mul_(torch.from_numpy(real)[..., None])
         values = torch.from_numpy(np.multiply(targets[rows], real, dtype=np.float32))[..., None]
         if rows.shape[1] < width:  # the same solution, from the smaller matrix
-            inverse = _inverse(features @ features.mT)
+            inverse = _inverse(features)
             weights = features.mT @ (errors := inverse @ values)
             leverages, learnt = 1 - inverse.diagonal(dim1=1, dim2=2), torch.zeros(1)
             if wanted > 3:
                 learnt = (inverse @ features).flatten(0, 1).T @ features.flatten(0, 1)
         else:
-            covariance = _inverse(features.mT @ features)
+            covariance = _inverse(features.mT)
             errors = values - features @ (weights := covariance @ (features.mT @ values))
             leverages = torch.linalg.vecdot(features, features @ covariance if wanted > 2 else features)
             learnt = len(owners) * torch.eye(width) - covariance.sum(dim=0)
@@ -61,9 +60,14 @@ def solve_each(
     return Solution(weights, errors, leverages, learnt)
 
 
-def _inverse(products: Tensor) -> Tensor:
-    products.diagonal(dim1=1, dim2=2).mul_(1 + ROUNDING).add_(1)
-    return torch.cholesky_inverse(torch.linalg.cholesky(products))
+def _inverse(vectors: Tensor) -> Tensor:
+    """Of the identity plus the products of `vectors`. A long history of like rows needs float64 for it."""
+    products = vectors @ vectors.mT
+    products.diagonal(dim1=1, dim2=2).add_(1)
+    factor, failed = torch.linalg.cholesky_ex(products)
+    if failed.any() and vectors.dtype != torch.float64:
+        return _inverse(vectors.double()).float()
+    return torch.cholesky_inverse(factor)
 
 
 def _batches(counts: np.ndarray, width: int) -> Iterator[np.ndarray]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from transnets.corpus.reviews import Reviews, Split, or_now
+from transnets.corpus.reviews import Reviews, Split
 
 SHRINKAGE_RANGE = (2.0**-3, 2.0**15)
 TOLERANCE = 1e-4  # fitting ends when no item's bias moves by more than this share of the ratings' spread
@@ -111,7 +111,7 @@ class Biases:
         These are the mean, the user's and the item's bias, and their numbers of ratings.
         """
         reviews, found = self.reviews, np.zeros((5, len(self.reviews.user)), np.float32)
-        rows = self.rows[np.argsort(or_now(reviews.time[self.rows]), kind="stable")]
+        rows = self.rows[np.argsort(reviews.time[self.rows], kind="stable")]
         found[:, rows] = _running(
             reviews.user[rows], reviews.item[rows], reviews.rating[rows], self.mean, *self.shrinkage
         )

@@ -112,7 +112,7 @@ def _write_codes(writer: Writer, whole: "Predictor") -> None:
     if not _keeps_codes(whole):
         return
     known, build, seed, reads_text = whole.known, whole.load_model, whole.settings.seed, whole.reads_text
-    reviews = known.reviews
+    reviews = known.worded.reviews if reads_text else known.reviews  # made now, the index goes with `known`
     rows: dict[str, Any] = {
         side: np.append(np.arange(count), -1).astype(np.int32)
         for side, count in zip(SIDES, (reviews.users, reviews.items), strict=True)

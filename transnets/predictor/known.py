@@ -11,7 +11,7 @@ from torch import Tensor
 
 from transnets.config import Settings
 from transnets.corpus.histories import SIDES, Histories, Index, Side
-from transnets.corpus.reviews import Reviews, Split, Texts, interleaving
+from transnets.corpus.reviews import Reviews, Split, Texts, interleaving, or_now
 from transnets.corpus.store import Corpus
 from transnets.kernels.documents import Documents, shared
 from transnets.models.registry import find_model
@@ -139,7 +139,7 @@ class Extended(Known):
             np.append(before.user, new.user),
             np.append(before.item, new.item),
             np.append(before.rating, ratings),
-            np.append(before.time, new.time),
+            np.append(before.time, or_now(new.time)),
             np.append(before.split, np.full(len(new.user), Split.TRAIN, np.uint8)),
             Texts.joined(before.texts, new.tokens),
             max(before.users, int(new.user.max(initial=-1)) + 1),

@@ -10,11 +10,12 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from transnets.corpus.histories import OTHER, Side
-from transnets.corpus.reviews import or_now
 from transnets.kernels.profiles import profiles, shifts
 from transnets.kernels.threads import in_parallel, in_threads
 from transnets.predictor.known import Known
 from transnets.predictor.words import word_rarity
+
+Bag = tuple[np.ndarray, np.ndarray]  # some rows' tokens, and their offsets
 
 WORDS, PERIODS = 10_000, 8  # the commonest words count; periods hold equally many rows
 # For words, peers and periods: the share of `model.traits` that each takes, and its root-mean-square length.
@@ -63,7 +64,7 @@ class Traits(NamedTuple):
         def stages(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             starts, rows = known.index.grouped(side, chunk)
             firsts = np.repeat(starts[:-1], np.diff(starts))
-            rows = rows[np.lexsort((or_now(known.reviews.time[rows]), firsts))]
+            rows = rows[np.lexsort((known.reviews.time[rows], firsts))]
             turn = np.arange(len(rows)) - firsts
             begins = np.isin(turn, STAGES)
             ends = np.append(0, turn[begins].cumsum())
@@ -88,18 +89,22 @@ class Traits(NamedTuple):
         The change is multiplied by the row of `directions` that belongs to the review's other side.
         """
         moved, others = np.zeros(len(known.reviews.user), np.float32), getattr(known.reviews, OTHER[side])
-        ends = np.cumsum([len(each.centre) for each in self[:3]])
 
         def shift(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             starts, rows = known.index.grouped(side, chunk)
-            bags = _bags(known, side, rows, self.edges)
-            kinds = zip(self[:3], bags, np.hsplit(directions[others[rows]], ends), strict=False)
-            parts = [shifts(starts, *bag, *map(np.array, each), along.copy()) for each, bag, along in kinds]
-            return rows, np.sum(parts, axis=0)
+            return rows, self._shifts(starts, _bags(known, side, rows, self.edges), directions[others[rows]])
 
         for rows, values in in_parallel(shift, _chunks(known, side, owners)):
             moved[rows] = values
         return moved
+
+    def _shifts(self, starts: np.ndarray, bags: list[Bag], directions: np.ndarray) -> np.ndarray:
+        """A method goes to a task by its name. The kernel itself would go by value, and be compiled there."""
+        alongs = np.hsplit(directions, np.cumsum([len(each.centre) for each in self[:3]]))
+        kinds = zip(self[:3], bags, alongs, strict=False)
+        return np.sum(
+            [shifts(starts, *bag, *map(np.array, p), along.copy()) for p, bag, along in kinds], axis=0
+        )
 
 
 def fit_traits(known: Known, side: Side, width: int) -> Traits:
@@ -157,7 +162,7 @@ def _axes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[kept], axes[:, kept]
 
 
-def _matrix(starts: np.ndarray, bag: tuple[np.ndarray, np.ndarray], weights: np.ndarray) -> csr_array:
+def _matrix(starts: np.ndarray, bag: Bag, weights: np.ndarray) -> csr_array:
     return csr_array(profiles(starts, *bag, np.array(weights)), (len(starts) - 1, len(weights)))
 
 
@@ -166,10 +171,8 @@ def _chunks(known: Known, side: Side, owners: np.ndarray) -> list[np.ndarray]:
     return np.split(owners, 1 + np.flatnonzero(np.diff(chunk)))
 
 
-def _bags(
-    known: Known, side: Side, rows: np.ndarray, edges: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each kind's tokens and offsets."""
+def _bags(known: Known, side: Side, rows: np.ndarray, edges: np.ndarray) -> list[Bag]:
+    """One for each kind of trait."""
     texts, single = known.tokens(rows), np.arange(len(rows) + 1)
     peers, periods = getattr(known.reviews, OTHER[side])[rows], edges.searchsorted(known.reviews.time[rows])
     bags = (texts.tokens, texts.offsets), (peers, single), (periods, single)

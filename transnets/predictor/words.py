@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from transnets.corpus.reviews import UNKNOWN, Texts, or_now
+from transnets.corpus.reviews import UNKNOWN, Texts
 from transnets.kernels import bags
 from transnets.kernels.threads import use_threads
 from transnets.predictor.biases import Biases, Effects, others_sums, sums_by
@@ -74,7 +74,7 @@ class RunningPooling(Pooling):
         self, owners: np.ndarray, worded: np.ndarray, count: int, shrinkage: float, times: np.ndarray
     ):
         super().__init__(owners, worded, count, shrinkage)
-        self._order = np.lexsort((or_now(times), owners))
+        self._order = np.lexsort((times, owners))
         self._firsts = owners[self._order].searchsorted(owners[self._order])
         self._shares = 1 / (self._earlier(worded) + shrinkage)
 
