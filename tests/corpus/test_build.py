@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks.generate import generate
 from tests.corpus.samples import built, files, kept, review, reviews, shard_rows, write
+from tests.toy import few_reviews, write_reviews
 from transnets.config import DataSettings
 from transnets.corpus import selection, shards, spills, staging
 from transnets.corpus.build import build_corpus
@@ -282,3 +283,13 @@ def test_a_catalogue_numbers_its_other_items_last_and_leaves_the_reviews_vectors
     listed.write_text("item_id,name\nelse,Oboe\n")
     with pytest.raises(UserError, match="none of the reviews' items is in the catalogue"):
         built(tmp_path / "other", rows, catalogue=str(listed))
+
+
+def test_corpora_with_other_word_vectors_have_other_digests(tmp_path):
+    source = write_reviews(tmp_path / "reviews.jsonl", few_reviews(100))
+    changes = {}, {"dimensions": 7}, {"vector_tokens": 50}
+    corpora = (
+        build_corpus(DataSettings(source=source, **each), str(tmp_path / str(n)))
+        for n, each in enumerate(changes)
+    )
+    assert len({corpus.manifest.digest for corpus in corpora}) == 3

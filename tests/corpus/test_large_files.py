@@ -38,6 +38,11 @@ CASES = {  # the file, settings, and whether it is cut
     "a broken line": (packed(BROKEN[4:]), {}, True),
     "line ends of all kinds": (packed([*LINES[:99], "\r\r", *LINES[99:], "}"], "\r\n"), {}, True),
     "not text": (packed([*LINES, "\udcff"]), {}, True),
+    "a late column": (
+        packed([*(line.replace('"time"', '"other"') for line in LINES[:100]), *dated(100)[100:]]),
+        {},
+        True,
+    ),
     "later ids like floats": (packed(changed("item_id", lambda n, _: f"{n}.0" if n else "x")), {}, True),
     "an early date decides": (packed(dated(0)), {}, True),
     "a late date decides": (packed(dated(40)), {}, False),
@@ -53,6 +58,7 @@ CASES = {  # the file, settings, and whether it is cut
 def test_the_corpus_or_the_error_is_the_same(tmp_path, monkeypatch, content, settings, is_cut):
     (source := tmp_path / "reviews.gz").write_bytes(content)
     monkeypatch.setattr(lines, "BLOCK", 500)
+    monkeypatch.setattr(lines, "MOST_FILLER", 10)
     monkeypatch.setattr(stretches, "BLOCK", 1001)
     monkeypatch.setattr(stretches, "STRETCH_BLOCKS", 3)
     readers = []

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
@@ -41,7 +42,7 @@ from transnets.permissions import confine
 from transnets.progress import Progress
 from transnets.reading.catalogue import read_catalogue
 from transnets.reading.sources import SourceFile
-from transnets.reading.stretches import Stretch
+from transnets.reading.stretches import LateColumn, Stretch
 from transnets.stored import Writer
 
 # Calls a generator function on each item, and yields all that they yield, in order.
@@ -109,8 +110,10 @@ class _Builder:
         storage.remove(self.staging)
 
         arrays = {path: checksum for path, checksum in self.writer.checksums.items() if path.endswith(".npy")}
-        if not files:  # another processor may round them differently
-            del arrays["arrays/vectors.npy"]
+        if not files:  # another processor may round them differently, so their settings stand for them
+            arrays["arrays/vectors.npy"] = repr(
+                (self.data.dimensions, self.data.vector_tokens, self.data.seed)
+            )
         self.digest.update(repr(sorted(arrays.items())).encode())
         manifest = Manifest(
             format=FORMAT,
@@ -133,7 +136,15 @@ class _Builder:
 
     def read(self) -> list[Spill]:
         by_split = self.request.files, self.request.beside["validation"], self.request.beside["test"]
-        cut = self.unpack(large) if (large := large_files([*chain(*by_split)])) else {}
+        if large := large_files([*chain(*by_split)]):
+            with suppress(LateColumn):
+                return self.stage(by_split, self.unpack(large), f"{self.staging}/rows/cut")
+        return self.stage(by_split, {}, f"{self.staging}/rows")
+
+    def stage(
+        self, by_split: Sequence[Sequence[SourceFile]], cut: dict[str, list[SourceFile]], url: str
+    ) -> list[Spill]:
+        self.rows, self.untimed, self.dropped = 0, 0, Counter()
         groups = [
             (split, group)
             for split, files in enumerate(by_split)
@@ -141,7 +152,7 @@ class _Builder:
         ]
         tasks, spills = [Task(number, *group) for number, group in enumerate(groups)], []
         with Progress("reading", sum(file.size for file in chain(*by_split)), "bytes") as progress:
-            for report in self.flat_map(partial(stage, self.data, f"{self.staging}/rows"), tasks):
+            for report in self.flat_map(partial(stage, self.data, url), tasks):
                 self.rows += report.rows
                 self.untimed += report.untimed
                 self.dropped += report.dropped

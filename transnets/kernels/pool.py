@@ -12,6 +12,8 @@ from transnets.kernels.cpu import CpuKernel
 from transnets.kernels.documents import Documents
 from transnets.kernels.plain import plain_pool
 
+LONGEST_IN_BYTES = 128  # of a word vector; the error of 8-bit scores grows with the root of its length
+
 
 class Kernel(Protocol):
     def forward(self, documents: Documents, weight: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
@@ -43,7 +45,7 @@ class Pool:
     """
 
     def __init__(self, vectors: Tensor, exact: bool) -> None:
-        self.vectors, self.exact = vectors, exact
+        self.vectors, self.exact = vectors, exact or (vectors.is_cpu and vectors.shape[1] > LONGEST_IN_BYTES)
         self.kernel: Kernel | None = CpuKernel(vectors) if vectors.device.type == "cpu" else None
         self._triton = runs_triton(vectors.device)
         self._checked: set[torch.Size] = set()

@@ -28,6 +28,10 @@ STRETCH_BLOCKS = 64
 SHORTEST_ROW = 16  # bytes; a block of shorter lines is filler
 
 
+class LateColumn(UserError):
+    """A stretch cannot tell how such a column is to be read, so its file must be read whole."""
+
+
 @dataclass(frozen=True)
 class Stretch(SourceFile):
     """Whole lines of the file at `url`. Its `size` is its share of the file's."""
@@ -90,7 +94,12 @@ def read_stretch(stretch: Stretch, settings: SourceSettings) -> Iterator[Records
         _lines(stretch, stretch.stored, settings) as lines,
     ):
         lines.last = lines.rows = stretch.lines_before
-        yield from completed(read_json(lines, chain([next(iter(start))], lines), REVIEW))
+        layout = None
+        for records in completed(read_json(lines, chain([next(iter(start))], lines), REVIEW)):
+            if records.layout is not (layout := layout or records.layout):
+                raise LateColumn(f"{stretch.url} has a column that its start lacks")
+            lines.rows += len(records.table)
+            yield records
 
 
 @contextmanager
