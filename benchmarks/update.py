@@ -53,7 +53,8 @@ def judged(run: str) -> pd.DataFrame:
 
 
 def seconds(report: dict) -> float:
-    return sum(taken for stage, taken in report["seconds"].items() if stage != "starting Ray")
+    """Without the start of Ray and of its workers, which takes as long for any job."""
+    return sum(taken for stage, taken in report["seconds"].items() if not stage.startswith("starting"))
 
 
 def main() -> None:

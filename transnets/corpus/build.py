@@ -226,14 +226,9 @@ class _Builder:
                 f"none of the reviews' items is in the catalogue {self.data.catalogue}, "
                 f"whose ids look like {table['item_id'][0].as_py()!r}"
             )
-        described = list(catalogue.descriptions(rows))
-        texts = catalogue.encoded(described, vocabulary := catalogue.with_words(vocabulary, described))
-        self.writer.array("arrays/catalogue_tokens.npy", texts.tokens)
-        self.writer.array("arrays/catalogue_offsets.npy", texts.offsets)
         self.digest.update(hash_strings(rows["item_id"]).tobytes())
-        self.writer.table("catalogue.parquet", rows)
         self.catalogue = {"rows": len(table), "reviewed": reviewed}
-        return vocabulary
+        return catalogue.write(self.writer, rows, vocabulary)
 
     def encode(
         self, parts: list[Part], tokenised: list[Tokenising], vocabulary: pa.Array, words: int

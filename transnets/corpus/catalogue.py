@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from transnets.corpus.reviews import Texts
 from transnets.corpus.tokens import Tokenised, tokenise
 from transnets.corpus.vocabulary import commonest
+from transnets.stored import Writer
 
 MOST_WORDS = 2**16  # tokens have 16 bits
 ROWS = 50_000  # tokenised at once
@@ -23,6 +24,16 @@ def numbered(catalogue: pa.Table, reviewed: pa.Array) -> pa.Table:
     return pa.table({"item_id": ids} | {name: rows[name].fill_null("") for name in rows.column_names})
 
 
+def write(writer: Writer, rows: pa.Table, vocabulary: pa.Array) -> pa.Array:
+    """Store the `numbered` rows and their tokens. Returns the vocabulary with their words."""
+    described = list(descriptions(rows))
+    texts = encoded(described, vocabulary := _with_words(vocabulary, described))
+    writer.array("arrays/catalogue_tokens.npy", texts.tokens)
+    writer.array("arrays/catalogue_offsets.npy", texts.offsets)
+    writer.table("catalogue.parquet", rows)
+    return vocabulary
+
+
 def descriptions(catalogue: pa.Table) -> Iterator[Tokenised]:
     """Each item's columns as one text, some items at a time."""
     columns = [column.cast(pa.large_string()) for column in catalogue.drop_columns("item_id").columns]
@@ -32,7 +43,7 @@ def descriptions(catalogue: pa.Table) -> Iterator[Tokenised]:
     return (tokenise(texts[start : start + ROWS]) for start in range(0, len(texts) or 1, ROWS))
 
 
-def with_words(vocabulary: pa.Array, described: list[Tokenised]) -> pa.Array:
+def _with_words(vocabulary: pa.Array, described: list[Tokenised]) -> pa.Array:
     """`vocabulary`, followed by as many of the descriptions' other words as there is room for."""
     counts = []
     for part in described:

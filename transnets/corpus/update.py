@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from transnets.corpus import catalogue
 from transnets.corpus.build import counted
 from transnets.corpus.hashing import hash_strings
+from transnets.corpus.merging import COLUMNS
 from transnets.corpus.reviews import NO_TIME, Split, Texts, interleaving
 from transnets.corpus.selection import PAIR, Kind, Ratings, split_rows
 from transnets.corpus.shards import Part, cut_parts, write_examples, write_texts
-from transnets.corpus.store import FORMAT, Corpus
+from transnets.corpus.store import ARRAYS, FORMAT, Corpus
 from transnets.corpus.tokens import encode
 from transnets.kernels.threads import in_threads
 from transnets.progress import Progress
@@ -40,7 +41,7 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
     ratings = replace(ratings, user_ids=_blanked(ratings.user_ids, gone))
     vocabulary = _blanked(old.vocabulary, unused := _words_only_of(gone, old, texts))
 
-    arrays = {name: getattr(ratings, name) for name in ("user", "item", "rating", "time", "split")}
+    arrays = {name: getattr(ratings, name).astype(COLUMNS[name], copy=False) for name in ARRAYS[:5]}
     arrays |= {"offsets": texts.offsets, "tokens": texts.tokens, "vectors": old.vectors * ~unused[:, None]}
     lost = pa.concat_tables(
         [changes.pairs, *filter(None, [old.table("dropped")])], promote_options="permissive"
@@ -49,11 +50,8 @@ def write_update(old: Corpus, changes: Changes, url: str, source: list[dict[str,
     tables["dropped"] = lost.select(PAIR).filter(~_among(lost["user_id"], changes.forgotten))
     listed = None
     if changes.catalogue:
-        tables["catalogue"] = catalogue.numbered(changes.catalogue, item_ids)
-        entered = list(catalogue.descriptions(tables["catalogue"]))
-        described = catalogue.encoded(entered, vocabulary := catalogue.with_words(vocabulary, entered))
+        vocabulary = catalogue.write(writer, catalogue.numbered(changes.catalogue, item_ids), vocabulary)
         arrays["vectors"] = np.pad(arrays["vectors"], [(0, len(vocabulary) - len(old.vocabulary)), (0, 0)])
-        arrays |= {"catalogue_tokens": described.tokens, "catalogue_offsets": described.offsets}
         reviewed = _among(item_ids.take(np.unique(ratings.item)), changes.catalogue["item_id"])
         listed = {"rows": len(changes.catalogue), "reviewed": int(reviewed.sum())}
     tables["vocabulary"] = pa.table({"word": vocabulary})

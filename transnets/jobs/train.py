@@ -1,5 +1,6 @@
 """A training job: refuse what can be refused, take the folder, get the corpus, train, and report."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -20,7 +21,7 @@ from transnets.jobs.session import launching, on_a_cluster, start_ray, submitted
 from transnets.lease import lease
 from transnets.models.registry import find_model, refuse_ignored
 from transnets.permissions import confine
-from transnets.progress import say, stage
+from transnets.progress import add_seconds, say, stage
 from transnets.reading.sources import list_files
 from transnets.runs.folder import RunFolder, corpus_digest
 from transnets.runs.watch import Terminal, Tracker, tracking
@@ -58,11 +59,23 @@ def train(
         if not (report := finished()):
             off_driver(partial(start, run, job.settings, corpus), corpus, settings.model.name)
             with stage("training"), Terminal(in_full=True) as terminal:
-                fit(run, corpus, job.settings, [terminal, tracker], callbacks)
+                fit(run, corpus, job.settings, [terminal, tracker, _timing_the_start()], callbacks)
             say("Scoring the best model")
             report = off_driver(partial(finish, run, corpus), corpus, settings.model.name)
         tracker.add("report.json", report)
         return run, report
+
+
+def _timing_the_start() -> Callable[[dict[str, Any]], None]:
+    """A listener that counts the time up to the workers' first report as a stage of its own."""
+    began = [time.monotonic()]
+
+    def listen(report: dict[str, Any]) -> None:
+        if began and "started" in report:
+            taken = time.monotonic() - began.pop()
+            add_seconds({"starting workers": taken, "training": -taken})
+
+    return listen
 
 
 def _source_is_gone(settings: Settings) -> bool:
