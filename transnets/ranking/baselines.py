@@ -84,7 +84,7 @@ class Sequential(Lister):
     def __init__(self, timeline: Timeline, words: Words, network: Network) -> None:
         self._network, self._lexicon, self._scale = network, words.lexicon, timeline.scale
         with torch.no_grad():
-            vectors = network.items(network.ids, torch.from_numpy(words.topics).to(network.ids.device))
+            vectors = network.items(network.ids, torch.tensor(words.topics, device=network.ids.device))
             self._vectors, self._targets = vectors.cpu().numpy(), network.as_targets(vectors)
         self._popular = Popularity(timeline)
         self.known = self._popular.known
