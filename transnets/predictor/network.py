@@ -64,8 +64,8 @@ class Network:
 
     def _looking_up(self, side: Side, owners: np.ndarray, own: np.ndarray) -> Callable[[slice], Tensor]:
         """The `codes` of any part of `owners`. Those of all pairs at once would take 400 bytes each."""
-        if side in self.encoded:
-            return lambda part: self.codes(side, owners[part], own[part])
+        if side in self.encoded:  # a loaded model, which is asked about a batch at a time
+            return self.codes(side, owners, own).__getitem__
         codes, places = self._encode_distinct(side, owners, own)
         return lambda part: codes[places[part]]
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from transnets.predictor.newest import Shift
 from transnets.predictor.predictor import Predictor
 
+FEW = 256  # candidates, which are quicker to score than to order once for all users
+
 
 class Rated(NamedTuple):
     places: np.ndarray  # among the candidates, best first
@@ -47,7 +49,7 @@ class ByRating:
 
     def top(self, user: int, k: int, excluded: np.ndarray, shift: Shift | None = None) -> Rated:
         """`excluded` are places among the candidates, or -1. Of equals, the earlier comes first."""
-        if self._personal or shift:
+        if self._personal or shift or len(self.items) <= FEW:
             scores = self.scores(user) + shift.of(self.items) if shift else self.scores(user)
             scores[excluded[excluded >= 0]] = -np.inf
             places = smallest(-scores, k)

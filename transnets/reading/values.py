@@ -41,6 +41,10 @@ def completed(records: Iterable[Records]) -> Iterator[Records]:
             table = table.append_column(role, pa.repeat(value, len(table)))
         for place, role in enumerate(table.column_names):
             if role in ("user", "item", "item_id") and is_text(table[role]) and floats.get(role, True):
+                first = "".join(as_text(table[role][:1]).to_pylist())
+                if role not in floats and first and not first.endswith(".0"):  # so the rest need no look
+                    floats[role] = False
+                    continue
                 ids = as_text(table[role])
                 if role not in floats and len(filled := ids.filter(pc.not_equal(ids, ""))):
                     floats[role] = pc.all(pc.match_substring_regex(filled, FLOAT_ID)).as_py()
