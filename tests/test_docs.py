@@ -104,7 +104,7 @@ def test_the_commands_that_start_ray_pass_the_checks_of_their_flags(page, monkey
     def job(*_):
         raise Reached
 
-    for name in ("prepare", "train", "compare", "tune", "predict", "update"):
+    for name in ("update", "prepare", "train", "compare", "tune", "predict"):  # update imports the real train
         monkeypatch.setattr(f"transnets.jobs.{name}.{name}", job)
     storage.write_bytes("runs/sweep/best.yaml", b"seed: 0")
     for arguments in commands(text_of(page)):
