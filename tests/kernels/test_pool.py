@@ -54,7 +54,9 @@ def test_scores_and_gradients_match_conv1d(lengths, filters, window, dimensions)
     torch.testing.assert_close(with_gradient(plain_pool(documents, vectors, weight), weight), expected)
 
 
-@pytest.mark.parametrize(("filters", "window", "dimensions"), [(100, 3, 64), (105, 1, 5), (9, 3, 1024)])
+@pytest.mark.parametrize(
+    ("filters", "window", "dimensions"), [(100, 3, 64), (105, 1, 5), (9, 3, 128), (9, 3, 1024)]
+)
 def test_eight_bits_differ_only_where_windows_all_but_tie(filters, window, dimensions):
     documents, vectors, weight = example(
         [0, 1, 2, 3, 4, 1000, *range(5, 300, 7)], filters, window, dimensions

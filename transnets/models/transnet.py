@@ -106,10 +106,12 @@ class TransNet(Model):
     def readers(self) -> dict[str, TextEncoder]:
         if self.settings.shared_encoder:
             return {}
-        sources = {"item_document": self.item_encoder, "user_document": self.user_encoder}
-        return sources | {
-            "review": self.target_encoder
-        }  # the longest first, so that a GPU ends on short ones
+        # The longest first, so that a GPU ends on short ones.
+        return {
+            "item_document": self.item_encoder,
+            "user_document": self.user_encoder,
+            "review": self.target_encoder,
+        }
 
     def features(self, z_l: Tensor, user: Tensor, item: Tensor, drop: Dropout) -> Tensor:
         """What FM_S reads, beside any context."""

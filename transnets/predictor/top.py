@@ -10,8 +10,6 @@ from torch import Tensor
 from transnets.predictor.newest import Shift
 from transnets.predictor.predictor import Predictor
 
-FEW = 256  # candidates, which are quicker to score than to order once for all users
-
 
 class Rated(NamedTuple):
     places: np.ndarray  # among the candidates, best first
@@ -26,7 +24,7 @@ class ByRating:
 
     def __init__(self, predictor: Predictor, items: np.ndarray | None = None) -> None:
         """The candidates are `items`, or else all that have a review."""
-        self._predictor, self._personal, counts = predictor, predictor.personal, predictor.rating_counts
+        self._predictor, counts = predictor, predictor.rating_counts
         if items is None:
             items = np.flatnonzero(predictor.known.worded.sizes("item") + counts).astype(np.int32)
         self.items, self._margins = items, predictor.deviation / np.sqrt(counts[items] + 1)
@@ -49,7 +47,7 @@ class ByRating:
 
     def top(self, user: int, k: int, excluded: np.ndarray, shift: Shift | None = None) -> Rated:
         """`excluded` are places among the candidates, or -1. Of equals, the earlier comes first."""
-        if self._personal or shift or len(self.items) <= FEW:
+        if self._predictor.personal or shift:
             scores = self.scores(user) + shift.of(self.items) if shift else self.scores(user)
             scores[excluded[excluded >= 0]] = -np.inf
             places = smallest(-scores, k)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from transnets.corpus.reviews import NO_TIME, Reviews, Split, interleaving
 from transnets.corpus.tokens import encode
+from transnets.kernels.threads import slices
 from transnets.predictor.newest import Shift
 from transnets.predictor.predictor import Predictor
 from transnets.predictor.top import ByRating, Rated
@@ -154,12 +155,11 @@ class Lists:
         allowed = None if mask is None else np.append(mask, np.zeros(len(known), bool))[: len(known)]
         k = min(limits.k, len(known))
         parts = [(np.zeros(0, int), NOTHING, np.zeros(0, np.int32), np.zeros(0, np.float32))]
-        for start in range(0, len(had), size := max(1, HELD // k)):
-            part = slice(start, start + size)
+        for part in slices(len(had), max(1, HELD // k)):
             exclude = [np.append(barred, ids.numbers(own)) if len(own) else barred for own in had[part]]
             items, scores = top(part, k, candidates=candidates, exclude=exclude, allowed=allowed)
             query, _ = places = np.nonzero(items >= 0)
-            parts.append((start + query, ids.names.take(items[places]), items[places], scores[places]))
+            parts.append((part.start + query, ids.names.take(items[places]), items[places], scores[places]))
         if with_unknown and candidates is not None and mask is None and not self.knows(candidates).all():
             room = limits.k - np.bincount(np.concatenate([part[0] for part in parts]), minlength=len(had))
             unknown = limits.candidates.filter(~self.knows(candidates))  # type: ignore[union-attr]

@@ -164,7 +164,7 @@ class Recommender:
             rated["prediction"] = self._predictions(*numbers, shift)
         table = self._listed("user_id", user_ids, found, rated, {"cold": self._cold(*numbers, shift)})
         if why:
-            table = self._with_why(table, found, user_ids, events, by_choice)
+            table = self._with_why(table, found, numbers, user_ids, events, by_choice)
         return like(next((each for each in (users, history) if hasattr(each, "shape")), candidates), table)
 
     def similar(
@@ -364,7 +364,13 @@ class Recommender:
         )
 
     def _with_why(
-        self, table: pa.Table, found: Found, user_ids: pa.Array, events: pa.Table | None, by_choice: bool
+        self,
+        table: pa.Table,
+        found: Found,
+        pairs: tuple[np.ndarray, np.ndarray],
+        user_ids: pa.Array,
+        events: pa.Table | None,
+        by_choice: bool,
     ) -> pa.Table:
         columns: dict[str, list[str]] = {
             name: [""] * len(table) for name in ("because", "own_review", "review")
@@ -378,9 +384,7 @@ class Recommender:
                 columns["because"][place] += name if row["rank"] == 1 else f"; {name}"
                 columns["own_review"][place] = columns["own_review"][place] or row["text"]
         if self.predictor.explains:
-            places, rows, _ = nearest_reviews(
-                self.predictor, *self._numbers(table["user_id"], found.item_ids), 1
-            )
+            places, rows, _ = nearest_reviews(self.predictor, *pairs, 1)
             for place, text in zip(places, self.predictor.known.texts(rows).to_pylist(), strict=True):
                 columns["review"][place] = text
         for name, values in columns.items():
