@@ -24,6 +24,7 @@ class Usage:
     """Peaks are in bytes. A process's own memory is the anonymous part, which the system cannot drop."""
 
     seconds: float = 0
+    cpu_seconds: float = 0  # of all its processes, as last sampled
     driver: int = 0  # the command's own memory
     together: int = 0  # and that of all the processes that it has started too
     store: int = 0  # the most shared memory that one of them maps, which is Ray's object store
@@ -31,7 +32,8 @@ class Usage:
 
     def __str__(self) -> str:
         return (
-            f"{self.seconds:.1f} s; own memory {self.driver / 2**20:,.0f} MiB in the driver and "
+            f"{self.seconds:.1f} s, and {self.cpu_seconds:,.0f} of CPU time; "
+            f"own memory {self.driver / 2**20:,.0f} MiB in the driver and "
             f"{self.together / 2**30:.2f} GiB in all processes; {self.store / 2**30:.2f} GiB shared; "
             f"{self.proportional / 2**30:.2f} GiB in all, with mapped files"
         )
@@ -52,7 +54,7 @@ def watching(command: list[str]) -> Iterator[tuple[psutil.Popen, Usage]]:
     began, usage = time.monotonic(), Usage()
 
     def sample() -> None:
-        mapped = began
+        mapped, spent = began, {}
         with suppress(psutil.NoSuchProcess):
             while process.poll() is None:
                 members = [process, *process.children(recursive=True)]
@@ -61,7 +63,10 @@ def watching(command: list[str]) -> Iterator[tuple[psutil.Popen, Usage]]:
                 if time.monotonic() > mapped + MAP_SECONDS:
                     usage.store = max(usage.store, *_sizes(members, "status", "RssShmem"))
                     usage.proportional = max(usage.proportional, sum(_sizes(members, "smaps_rollup", "Pss")))
-                    mapped = time.monotonic()
+                    for member in members:
+                        with suppress(psutil.NoSuchProcess):
+                            spent[member] = sum(member.cpu_times()[:2])
+                    mapped, usage.cpu_seconds = time.monotonic(), sum(spent.values())
                 time.sleep(SAMPLE_SECONDS)
 
     with (
