@@ -42,7 +42,7 @@ def test_a_finished_corpus_is_reused_untouched_and_without_ray(data, tmp_path):
     script = (
         "import sys; from transnets.config import DataSettings; from transnets.jobs.prepare import prepare\n"
         f"data = DataSettings(source={data.source!r}, corpus={data.corpus!r}, dimensions=8)\n"
-        "print(prepare(data, 'unused').manifest.digest, {'ray', 'torch', 'gensim'} & set(sys.modules))"
+        "print(prepare(data, 'unused').manifest.digest, {'ray', 'torch', 'numba'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [digest, "set()"]
     assert stamps == {path: path.stat().st_mtime_ns for path in (tmp_path / "corpus").rglob("*")}

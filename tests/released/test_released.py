@@ -85,13 +85,12 @@ def test_the_same_commands_resume_a_run_and_extend_a_sweep(stored, ray_cluster):
     assert sum(json.loads((stored / "sweep/result.json").read_text())["trials"].values()) == 3
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older trunc_normal_ draws other weights")
 def test_the_papers_recipe_learns_the_same_weights_from_the_same_file(stored):
     """The file has a rating with no text, which a corpus now keeps and the paper's protocol does not."""
     corpus = build_corpus(DataSettings(source="reviews.jsonl", dimensions=8), "new-corpus")
     assert corpus.manifest.kept == corpus.manifest.complete + 1
     released = Corpus("corpus")
     assert corpus.vocabulary == released.vocabulary
-    corpus._skip_gram = released.vectors  # word2vec repeats only on one kind of processor
+    corpus._skip_gram = released.vectors  # a new fit draws other random numbers than that release's
     train_here(stored / "again", corpus, flatten(PAPER))
     assert_same_weights("again/checkpoint_000000200/weights.safetensors", "exact.safetensors")
