@@ -1,16 +1,16 @@
 # make train ARGS="--data.source reviews.jsonl"    set up, then train
 # make test                                        set up, then check and test everything but the slow faults
 # make faults                                      set up, then run those: clusters, crashes and installs
-# make oldest                                      run the tests on the oldest versions that pyproject.toml allows
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+IS_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
-OLDEST ?= .tools/oldest
 WEED := .tools/seaweedfs/bin/weed
 
-.PHONY: train test faults oldest gpu lint seaweedfs cluster-up cluster-down
+.PHONY: train test faults gpu lint environment seaweedfs cluster-up cluster-down
 
 train: $(VENV)/.installed
 	@$(BIN)/python rayjobs/train.py $(ARGS)
@@ -21,9 +21,8 @@ test: lint seaweedfs
 faults: $(VENV)/.installed-dev seaweedfs
 	benchmarks/offline $(BIN)/python -m pytest -m slow $(ARGS)
 
-oldest: $(OLDEST)/.installed seaweedfs
-	benchmarks/offline $(OLDEST)/bin/python -m pytest $(ARGS)
-
+# With the torch that the machine already has.
+gpu: PYTHON = python3
 gpu:
 	$(PYTHON) -m benchmarks.gpu
 
@@ -39,25 +38,21 @@ cluster-up: $(VENV)/.installed seaweedfs
 cluster-down:
 	@$(BIN)/python -m cluster.local down
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit("TransNets needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+environment:
+ifeq ($(wildcard $(VENV)/pyvenv.cfg $(BIN)/python),)
+	@$(PYTHON) $(IS_VERSION) || { echo "TransNets needs Python $(VERSION), and $(PYTHON) is missing or another version. Install it, or give make PYTHON=/path/to/python$(VERSION)" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
+else
+	@$(BIN)/python $(IS_VERSION) || { echo "$(VENV) has no working Python $(VERSION). Delete it with rm -r $(VENV), and run make again." >&2; exit 1; }
+endif
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.installed: pyproject.toml constraints.txt | environment
 	$(PIP) --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | environment
 	$(PIP) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
-
-# Each "name[extras]>=version" of the dependencies and the extras becomes "name==version".
-$(OLDEST)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(OLDEST)
-	sed -n '/^dependencies/,/^\[project.scripts\]/p' $< | grep -oE '"[A-Za-z0-9_-]+(\[[a-z,]+\])?>=[0-9.]+' \
-		| sed -E 's/"//; s/(\[.*\])?>=/==/' > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/constraints.txt --editable '.[dev]'
-	@touch $@
 
 # SeaweedFS is the S3 server of the tests and of the local cluster.
 seaweedfs:

@@ -1,7 +1,7 @@
 # The image of every node, on KubeRay and on virtual machines. From the top of the checkout:
 #   docker build --platform linux/amd64 --file cluster/Dockerfile --tag registry.example.com/transnets:0.2.0 .
 # PyPI's torch brings its own CUDA libraries, so a node needs only the NVIDIA driver.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # Triton compiles a launcher with gcc. Ray's VM autoscaler reaches workers with ssh and rsync.
 RUN apt-get update \

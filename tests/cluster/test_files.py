@@ -127,6 +127,11 @@ def test_the_image_is_built_for_the_nodes():
         assert re.findall(r"docker build (\S+ \S+)", text) == ["--platform linux/amd64"]
 
 
+def test_the_image_has_the_projects_python():
+    version = (CLUSTER.parent / ".python-version").read_text().strip()
+    assert f"FROM python:{version}-" in DOCKERFILE
+
+
 def test_kuberay_is_told_the_autoscaler_that_ray_runs():
     [cluster] = manifests("RayCluster")
     assert cluster["spec"]["autoscalerOptions"]["version"] == "v2"
