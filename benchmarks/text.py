@@ -38,7 +38,7 @@ from transnets.training.checkpoints import Checkpoints
 PAIR = ["user_id", "item_id"]
 JUDGED = 4000  # test reviews in each split, for explanations
 FOLDS = 5  # of the hidden reviews: each in turn is predicted, given the others
-Measured = tuple[pd.DataFrame, dict[str, Any]]  # squared errors by pair, and other figures
+type Measured = tuple[pd.DataFrame, dict[str, Any]]  # squared errors by pair, and other figures
 
 
 def pairs_of(corpus: Corpus, rows: np.ndarray) -> pd.DataFrame:

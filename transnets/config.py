@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from functools import reduce
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from transnets.errors import UserError
 from transnets.reading.settings import SourceSettings
 
-T = TypeVar("T")
 MOST_CUTOFF = 1000
 BESIDE = ("validation", "test", "catalogue", "vectors")  # the data settings that name other files
 
@@ -288,7 +287,7 @@ def show(values: dict[str, Any]) -> str:
     return ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items())
 
 
-def override(settings: T, changes: Mapping[str, Any]) -> T:
+def override[T](settings: T, changes: Mapping[str, Any]) -> T:
     """A copy of `settings` with the values at the given dotted names replaced."""
 
     def change(node: Any, item: tuple[str, Any]) -> Any:

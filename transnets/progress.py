@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Self
 
 from tqdm import tqdm
 
-S = TypeVar("S", bound=Sized)
 LOG_INTERVAL = 10.0  # seconds between plain lines
 
 
@@ -75,7 +74,7 @@ class Progress:
     def advance(self, amount: int) -> None:
         self.reach(self._done + amount)
 
-    def counting(self, parts: Iterable[S]) -> Iterator[S]:
+    def counting[S: Sized](self, parts: Iterable[S]) -> Iterator[S]:
         """Advances by the length of each part."""
         for part in parts:
             yield part

@@ -46,7 +46,7 @@ from transnets.reading.stretches import LateColumn, Stretch
 from transnets.stored import Writer
 
 # Calls a generator function on each item, and yields all that they yield, in order.
-FlatMap = Callable[[Callable[[Any], Iterator[Any]], Sequence[Any]], Iterator[Any]]
+type FlatMap = Callable[[Callable[[Any], Iterator[Any]], Sequence[Any]], Iterator[Any]]
 
 LARGEST_USERS = 3
 

@@ -30,7 +30,7 @@ RANDOM_TRIALS = 6  # before Optuna starts to learn from the results
 MOST_LOSSES = 3  # a trial that is lost so often has failed: its own settings may exhaust the memory
 
 # A trial that failed would fail again. One that was lost to a passing fault is tried again next time.
-Status = Literal["running", "finished", "stopped", "failed", "lost"]
+type Status = Literal["running", "finished", "stopped", "failed", "lost"]
 
 
 @dataclass

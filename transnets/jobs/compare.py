@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     settings: Settings
 
 
-Outcome = tuple[Entry, Tracker, Exception | None]
+type Outcome = tuple[Entry, Tracker, Exception | None]
 
 
 @untimed()

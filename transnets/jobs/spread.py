@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stderr
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 import torch
@@ -27,15 +27,13 @@ from transnets.kernels.threads import in_parts, on_cluster
 from transnets.lease import leased
 from transnets.progress import add_seconds, say, stage_seconds
 
-R = TypeVar("R")
-
 FEWEST_ROWS = 200_000  # a smaller corpus is done before another node has imported its libraries
 MOST_PARTS = 256  # in one task
 TRIES = 4
 ROW_BYTES = 200  # about, at the peak
 
 
-def off_driver(work: Callable[[], R], corpus: Corpus, model: str) -> R:
+def off_driver[R](work: Callable[[], R], corpus: Corpus, model: str) -> R:
     """Do `work` on the node that `_leader` picks, and again on another if a node is lost."""
     if corpus.manifest.kept < FEWEST_ROWS:
         return work()
@@ -70,7 +68,7 @@ def _leader() -> dict[str, Any] | None:
     return max(nodes, key=lambda node: node["Resources"].get("memory", 0) / (1 + (node["NodeID"] == here)))
 
 
-def _on(node: dict[str, Any], function: Callable[..., R], *arguments: Any) -> R:
+def _on[R](node: dict[str, Any], function: Callable[..., R], *arguments: Any) -> R:
     """Like a driver, the task reserves no core. Its process ends with it, which gives its memory back.
 
     Ray would retry for ever a task that has run out of memory.
@@ -100,7 +98,7 @@ def _on(node: dict[str, Any], function: Callable[..., R], *arguments: Any) -> R:
         lines.shutdown(force=True)
 
 
-def _lead(work: Callable[[], R], model: str, seconds: dict, lines: Queue) -> tuple[R, dict]:
+def _lead[R](work: Callable[[], R], model: str, seconds: dict, lines: Queue) -> tuple[R, dict]:
     """It asks only for the cores that are free, so that an autoscaler adds no node for it."""
     torch.set_num_threads(usable_cores())
     add_seconds(seconds)
@@ -110,7 +108,7 @@ def _lead(work: Callable[[], R], model: str, seconds: dict, lines: Queue) -> tup
         return work(), stage_seconds()
 
 
-def _map(model: str, cores: int, function: Callable[[Any], R], parts: Sequence[Any]) -> Iterator[R]:
+def _map[R](model: str, cores: int, function: Callable[[Any], R], parts: Sequence[Any]) -> Iterator[R]:
     """A task for each run of parts. A node's tasks share one copy of the arrays that `function` refers to."""
     task = ray.remote(with_model(model, _each))
     task = task.options(scheduling_strategy="SPREAD", max_retries=0, name=function.__name__)
@@ -124,7 +122,7 @@ def _map(model: str, cores: int, function: Callable[[Any], R], parts: Sequence[A
         yield from results
 
 
-def _each(function: Callable[[Any], R], parts: Sequence[Any]) -> list[R]:
+def _each[R](function: Callable[[Any], R], parts: Sequence[Any]) -> list[R]:
     torch.set_num_threads(1)
     return [*map(function, parts)]
 

@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import torch
 
 from transnets.errors import UserError
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-Map = Callable[[Callable, Sequence], Iterator]
+type Map = Callable[[Callable, Sequence], Iterator]
 
 on_cluster: ContextVar[Map | None] = ContextVar("on_cluster", default=None)  # a job's, if it has other nodes
 FEWEST_PARTS = 24  # that are worth sending there
@@ -49,7 +46,7 @@ def use_threads() -> int:
     return numba.get_num_threads()
 
 
-def in_threads(function: Callable[[T], R], parts: Sequence[T]) -> Iterator[R]:
+def in_threads[T, R](function: Callable[[T], R], parts: Sequence[T]) -> Iterator[R]:
     """`map`, with a thread for each core. `function` must call no parallel kernel.
 
     Whole parts side by side beat torch's own threads, which meet after every small operation, and so
@@ -66,7 +63,7 @@ def in_threads(function: Callable[[T], R], parts: Sequence[T]) -> Iterator[R]:
         torch.set_num_threads(torchs)
 
 
-def in_parallel(function: Callable[[T], R], parts: Sequence[T], here: Map = in_threads) -> Iterator[R]:
+def in_parallel[T, R](function: Callable[[T], R], parts: Sequence[T], here: Map = in_threads) -> Iterator[R]:
     """`map` on the cluster, or else `here`. `function` must change nothing, as a copy of it may be sent."""
     return ((len(parts) >= FEWEST_PARTS and on_cluster.get()) or here)(function, parts)
 

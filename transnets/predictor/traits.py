@@ -15,7 +15,7 @@ from transnets.kernels.threads import in_parallel, in_threads
 from transnets.predictor.known import Known
 from transnets.predictor.words import word_rarity
 
-Bag = tuple[np.ndarray, np.ndarray]  # some rows' tokens, and their offsets
+type Bag = tuple[np.ndarray, np.ndarray]  # some rows' tokens, and their offsets
 
 WORDS, PERIODS = 10_000, 8  # the commonest words count; periods hold equally many rows
 # For words, peers and periods: the share of `model.traits` that each takes, and its root-mean-square length.

@@ -16,7 +16,7 @@ from transnets.kernels.threads import use_threads
 from transnets.predictor.biases import Biases, Effects, others_sums, sums_by
 from transnets.progress import Progress
 
-Map = Callable[[np.ndarray], np.ndarray]
+type Map = Callable[[np.ndarray], np.ndarray]
 
 # A history is pooled as if it had this many more reviews that say nothing, so a short one counts for less.
 AUTHOR_SHRINKAGE, ITEM_SHRINKAGE = 1.5, 3.0

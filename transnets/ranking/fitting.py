@@ -34,8 +34,9 @@ class Lists(NamedTuple):
     worth: np.ndarray
 
 
-Maker = Callable[[np.ndarray, Histories, np.random.Generator], Lists]  # for some rows, given what came before
-Change = Callable[[Histories, np.random.Generator], Histories]
+# For some rows, given what came before.
+type Maker = Callable[[np.ndarray, Histories, np.random.Generator], Lists]
+type Change = Callable[[Histories, np.random.Generator], Histories]
 
 
 def fit_ranker(timeline: Timeline, words: Words, network: Network, seed: int = 0) -> Ranker:

@@ -13,7 +13,7 @@ from transnets.ranking.blend import TERMS
 from transnets.ranking.timeline import Timeline, liking
 from transnets.ranking.words import Sparse, Words, unit
 
-Table = dict[str, np.ndarray]  # arrays with a row for each item
+type Table = dict[str, np.ndarray]  # arrays with a row for each item
 
 # The places in a user's rows at which to look, how fast their weights fall, and how many items to keep.
 WINDOWS = {

@@ -16,7 +16,7 @@ from transnets.ranking.words import REVIEW_TOPICS, TOPICS, Lexicon
 RATING_STEPS, GAP_STEPS = 10, 12  # a gap's steps are powers of two, in days
 DAY = 86_400
 
-Dropout = Callable[[Tensor, int], Tensor]  # of values, at the block's first, second or third site
+type Dropout = Callable[[Tensor, int], Tensor]  # of values, at the block's first, second or third site
 
 
 @dataclass(frozen=True)

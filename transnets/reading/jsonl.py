@@ -33,7 +33,7 @@ KEY = re.compile(r"""["']([^"'\n]{1,80})["'] ?:""")
 GAP = re.compile(r"[\s,\[\]]*")  # around the objects of a document
 PYTHON_DICT = re.compile(r"\s*\{u?'")  # Amazon's files of 2014, and Steam's, are printed dictionaries
 
-Unwrap = Callable[[dict[str, Any]], list[dict[str, Any]]]  # from an object to the rows that it holds
+type Unwrap = Callable[[dict[str, Any]], list[dict[str, Any]]]  # from an object to the rows that it holds
 
 
 class _Integer(str):

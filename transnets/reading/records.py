@@ -49,7 +49,7 @@ WORKBOOK = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}  # a zip with o
 JSON = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 MOST_LAYERS = 5  # of compression and archives, one inside another
 
-Member = tuple[str, Callable[[], Any]]  # a name, and what opens it
+type Member = tuple[str, Callable[[], Any]]  # a name, and what opens it
 
 
 def is_parquet(file: SourceFile) -> bool:

@@ -42,7 +42,7 @@ STAMPS = ("ETag", "etag", "generation", "blob_id", "Content-MD5", "Last-Modified
 READ_AHEAD = 8 << 20  # bytes from a bucket at a time, and so the cost of a look at a file's start
 WEB = ("http://", "https://")
 
-Listing = dict[str, dict[str, Any]]  # path -> what the file system says of it
+type Listing = dict[str, dict[str, Any]]  # path -> what the file system says of it
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from transnets.errors import UserError
 from transnets.runs.folder import RunFolder
 from transnets.serving.recommender import Recommender
 
-Answer = Callable[[Recommender, Sequence[Any]], Sequence[Any]]  # from some requests to one result for each
+type Answer = Callable[[Recommender, Sequence[Any]], Sequence[Any]]  # from requests to one result for each
 
 WATCH_SECONDS = 2.0
 MOST_WAITING = 256  # requests

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from transnets.predictor.predictor import View
     from transnets.serving.recommender import Recommender
 
-Tables = Iterable[pa.Table]
-Answer = Callable[["Recommender", pa.Table], pa.Table]
+type Tables = Iterable[pa.Table]
+type Answer = Callable[[Recommender, pa.Table], pa.Table]
 
 ANSWER_ROWS = 8192  # of recommendations or explanations, held at once
 

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
@@ -14,8 +14,7 @@ from transnets.stored import Damaged, Reader, Writer
 from transnets.tensors import load_tensors, save_tensors
 from transnets.training.schedule import MSE, Validations
 
-T = TypeVar("T")
-StateDicts = dict[str, dict[str, Tensor]]  # by their files' names, such as "weights" and "optimiser"
+type StateDicts = dict[str, dict[str, Tensor]]  # by their files' names, such as "weights" and "optimiser"
 
 FORMAT = 2
 STATE = "state.json"  # written last and removed first: a checkpoint without it is partial, and is never read
@@ -81,7 +80,7 @@ class Checkpoints:
     def file(self, step: int, name: str) -> str:
         return f"{self._folder(step)}/{name}.safetensors"
 
-    def _newest(self, read: Callable[[int], T]) -> T | None:
+    def _newest[T](self, read: Callable[[int], T]) -> T | None:
         damage = None
         for step in reversed(self._steps()):
             try:
