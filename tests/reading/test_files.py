@@ -25,8 +25,8 @@ LINE = '{"user_id":"u","item_id":"i","rating":4,"text":"ok"}\n'
 SEMICOLONS = 'user_id;item_id;rating;text\n007;a;4,5;"Très bon, ""vraiment"""\nNA;b;2;"Two\nlines"\n'
 
 
-def zipped(*contents):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(*contents, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", method) as archive:
         for number, content in enumerate(contents):
             archive.writestr(f"{number}.csv", content)
     return stream.getvalue()
@@ -74,6 +74,14 @@ def test_compression_and_a_cut_download(suffix, clean, write, read):
     assert read(write(f"a.csv.{suffix}", packed)) == clean
     with pytest.raises(UserError, match=f"a.csv.{suffix}"):
         read(write(f"a.csv.{suffix}", packed[:-9]), skip_bad_lines=True)
+
+
+def test_a_zip_packed_with_zstandard_is_read_and_its_damage_is_named(clean, write, read):
+    pytest.importorskip("compression.zstd")
+    packed = zipped(CLEAN, method=zipfile.ZIP_ZSTANDARD)
+    assert read(write("a.zip", packed)) == clean
+    with pytest.raises(UserError, match=r"a\.zip"):
+        read(write("a.zip", packed.replace(b"\x28\xb5\x2f\xfd", b"junk")))
 
 
 def test_a_cut_download_names_its_line(write, read):

@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 from transnets.errors import UserError
@@ -22,7 +23,12 @@ MOST_FILLER, FILLER_A_ROW = 2_000_000, 100  # lines, and so many more for each r
 UNDECODED = re.compile("[\ud800-\udfff]")  # what `surrogateescape` puts in place of bytes that are not text
 # An array, or an object that is not a line: it has several, or is too long for one.
 JSON_DOCUMENT = re.compile(rf"[\ufeff\s]*+(\[\s*[{{\]]|\{{\s*\n|\{{[^\n]{{{LONGEST_RECORD}}})")
+DAMAGE: tuple[type[Exception], ...]
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+with suppress(ImportError):  # a Python that was built without it opens no zip that needs it
+    from compression.zstd import ZstdError
+
+    DAMAGE += (ZstdError,)
 
 
 class Unpacked(io.RawIOBase):
