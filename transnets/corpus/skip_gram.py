@@ -30,7 +30,7 @@ def fit_skip_gram(reviews: Reviews, words: int, dimensions: int, budget: int, se
     rows, counts = reviews.rows(Split.TRAIN), np.zeros(2**16, np.int64)
     for start in range(0, len(rows), COUNTED_ROWS):
         counts += np.bincount(reviews.texts.take(rows[start : start + COUNTED_ROWS]).tokens, minlength=2**16)
-    share = min(1, budget / max(1, counts.sum()))
+    share = min(1, budget / max(1, int(counts.sum())))
     counts[UNKNOWN] = counts[1 + words :] = 0  # the catalogue's own words have no vectors
     if not counts.any():
         return np.zeros((1 + words, dimensions), np.float32)
