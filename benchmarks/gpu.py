@@ -28,7 +28,6 @@ from transnets.corpus.histories import Histories, Index
 from transnets.corpus.reviews import Split
 from transnets.kernels.checks import fast_paths, switched_off
 from transnets.kernels.pool import Pool
-from transnets.models.model import Batch
 from transnets.models.registry import build_model
 from transnets.training.batches import batches
 from transnets.training.captured import WARM_UP_STEPS
@@ -55,8 +54,8 @@ class Bench:
         index = Index(self._reviews, self._reviews.rows(Split.TRAIN))
         return Histories(index, self._settings.model.document_tokens, self._device)
 
-    def batches(self) -> Iterator[Batch]:
-        return batches(cycle(self._tables), self._size, self._device, self.histories(), None)
+    def batches(self, packed: bool = False) -> Iterator[Any]:
+        return batches(cycle(self._tables), self._size, self._device, self.histories(), None, packed=packed)
 
     def fused(self, changes: dict[str, str], *off: str, profiled: bool = False) -> tuple[float, str]:
         """Uploading the examples and joining their documents are part of the step."""
@@ -67,7 +66,7 @@ class Bench:
         try:
             model = build_model(settings, pool, self._reviews)
             update = Update(model, settings, ProcessGroup(), self._size, "cuda_graph" not in off, long=True)
-            stream, steps = self.batches(), count()
+            stream, steps = self.batches(packed=bool(update.capture)), count()
             seconds = self.time(lambda: update(next(stream), next(steps)))
             if profiled:
                 with torch.profiler.profile() as profile:
@@ -138,7 +137,7 @@ def compare(settings: Settings, reviews: int, device: torch.device, compiled: bo
     show("TransNet-Ext", *bench.fused(ext := {"model.name": "transnet-ext"}))
     show("TransNet-Ext without compiled_rows", *bench.fused(ext, "compiled_rows"))
     show("TransNet-Ext in a short run, not compiled", *bench.fused(ext, *COMPILED))
-    show("batches alone", bench.time(bench.batches().__next__), "upload and join")
+    show("batches alone", bench.time(bench.batches(packed=True).__next__), "upload and join")
     print(f"\nThe kernels of {PROFILED_STEPS} steps of TransNet:\n{bench.profile}", flush=True)
     return short[0]
 

@@ -35,11 +35,11 @@ def make_update(device, name="transnet-ext", graph=True, group=None, precision="
     return update
 
 
-def make_batches(device, steps=STEPS, group=None):
+def make_batches(device, steps=STEPS, group=None, packed=False):
     histories = Histories(Index(REVIEWS, REVIEWS.rows(Split.TRAIN)), SIZES["model.document_tokens"], device)
     share = (group or ProcessGroup()).share(BATCH)
     tables = [table[share] for table in example_tables(REVIEWS, BATCH, steps)]
-    return list(batches(tables, len(tables[0]), histories.device, histories, None))
+    return list(batches(tables, len(tables[0]), histories.device, histories, None, packed=packed))
 
 
 def train(update, batches, first=0):

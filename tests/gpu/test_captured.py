@@ -22,8 +22,8 @@ CPU = torch.device("cpu")
 
 
 def assert_trains_as_without_a_graph(update, device, name="transnet-ext"):
-    plain, steps = make_update(device, name, graph=False), make_batches(device)
-    torch.testing.assert_close(train(update, steps), train(plain, steps))
+    plain, packed = make_update(device, name, graph=False), make_batches(device, packed=True)
+    torch.testing.assert_close(train(update, packed), train(plain, make_batches(device)))
     assert_same_state(update, plain)
 
 
@@ -90,7 +90,8 @@ def test_a_run_moves_between_a_graph_and_a_cpu(graph_device):
 
 def test_the_host_never_waits_for_the_gpu(gpu):
     update, histories = make_update(gpu), Histories(Index(REVIEWS, REVIEWS.rows(Split.TRAIN)), 20, gpu)
-    stream = batches(example_tables(REVIEWS, STEPS * BATCH, 3), BATCH, histories.device, histories, None)
+    tables = example_tables(REVIEWS, STEPS * BATCH, 3)
+    stream = batches(tables, BATCH, histories.device, histories, None, packed=True)
     train(update, [next(stream) for _ in range(STEPS)])
     torch.cuda.set_sync_debug_mode("error")
     try:

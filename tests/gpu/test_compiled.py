@@ -30,8 +30,8 @@ def _compiles(monkeypatch):
 )
 def test_compiled_steps_equal_plain_ones_and_resume_exactly(monkeypatch, recwarn, compiler):
     monkeypatch.setattr(torch, "compile", compiler)
-    make, steps = partial(make_update, DEVICE, precision="fast"), make_batches(DEVICE)
-    assert any(len(batch.item.unique()) < len(batch.item) for batch in steps)
+    make, steps = partial(make_update, DEVICE, precision="fast"), make_batches(DEVICE, packed=True)
+    assert any(len(batch.item.unique()) < len(batch.item) for batch in make_batches(DEVICE))
     plain, update, resumed = make(), make(long=True), make(long=True)
     losses = train(update, steps[:3])
     assert fast_paths["compiled_layers"]

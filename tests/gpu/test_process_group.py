@@ -89,7 +89,7 @@ def work(device, group):
     cramped.capture.recorder.record = recordings.append
     with pytest.MonkeyPatch.context() as patch:
         if group.rank == group.size - 1:
-            patch.setattr("transnets.training.captured._blank", lambda batch: 1 / 0)
+            patch.setattr("transnets.training.captured.mapped", lambda batch: 1 / 0)
         train(cramped, steps)
     assert recordings == []  # on any worker
     assert_same_state(cramped, alone, 1e-4)

@@ -22,7 +22,6 @@ Listing = tuple[np.ndarray, np.ndarray, np.ndarray]  # a Shelf's starts and memb
 
 SHORT_HISTORY = 64
 MEMORY_SHARE = 0.5  # of a GPU's free memory, the most that histories take
-HOST_THREADS = 4  # that join for a GPU whose memory is too small: one would be slower than its step
 CHECKED_ROWS = 32  # whose documents both the GPU and the CPU join at the start
 
 
@@ -99,7 +98,7 @@ class Histories:
             self.home, self._shelves, self._join = (
                 torch.device("cpu"),
                 on_host,
-                partial(join, threads=HOST_THREADS),
+                partial(join, for_gpu=True),
             )
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:

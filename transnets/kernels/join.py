@@ -1,6 +1,7 @@
 """Join an owner's reviews, in random order, into a document, on a CPU."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,27 +14,30 @@ from transnets.kernels.lanes import prefetch
 ROUNDS = 12  # of the shuffle: two reviews keep their distance through all of them once in 4,096 times
 AHEAD = 8  # reviews that are picked at once, so that their cache misses overlap
 PREFETCHED_TOKENS = 192  # about a review
+THREADS = 8  # that join for a GPU whose memory is too small: one would be several times slower than its step
 
 
 def join(
-    shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int, threads: int = 1
+    shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int, for_gpu: bool = False
 ) -> Documents:
     """One document for each of `owners` (int32, -1 for nobody), cut to `limit` tokens.
 
     The review `without[i]` (int64, -1 for none) is left out, and `keys[i]` (int32) decides the order.
+    Documents `for_gpu` are joined by several threads, in pinned memory.
     """
+    empty = partial(torch.empty, pin_memory=for_gpu and torch.cuda.is_available())
     documents = Documents(
-        torch.empty(len(owners), limit, dtype=torch.uint16), torch.empty(len(owners), dtype=torch.int32)
+        empty(len(owners), limit, dtype=torch.uint16), empty(len(owners), dtype=torch.int32)
     )
     arrays, columns = (
         [each.numpy() for each in part] for part in (shelf, (owners, without, keys, *documents))
     )
-    if threads == 1:
-        _join(*arrays, *columns)
-    else:
-        parts = zip(*(np.array_split(column, threads) for column in columns), strict=True)
-        with ThreadPoolExecutor(threads) as pool:
+    if for_gpu:
+        parts = zip(*(np.array_split(column, THREADS) for column in columns), strict=True)
+        with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(lambda part: _join(*arrays, *part), parts))
+    else:
+        _join(*arrays, *columns)
     return documents
 
 

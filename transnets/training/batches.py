@@ -1,7 +1,6 @@
 """From streamed examples to batches, with both documents joined on the way."""
 
 from collections.abc import Iterable, Iterator
-from itertools import repeat
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from transnets.kernels.checks import runs_triton
 from transnets.kernels.documents import Shelf, shared
 from transnets.models.model import CONTEXT, Batch, Model
 from transnets.predictor.biases import Effects
+from transnets.training.packed import Packed, pack, split
 
 JOINED_TOKENS = 2**24  # of each kind of document at once on a GPU: 32 MiB, or 33 steps at the paper's sizes
 
@@ -25,7 +25,8 @@ def batches(
     base: Effects | None,
     model: type[Model] = Model,
     context: np.ndarray | None = None,
-) -> Iterator[Batch]:
+    packed: bool = False,
+) -> Iterator[Batch | Packed]:
     """Cut tables from `Order.read`, each a whole number of batches, into batches of `size` for `model`.
 
     `base` is the part of each rating that the model need not predict, and `context` has each review's.
@@ -39,14 +40,16 @@ def batches(
             (rating - shared(base.left_out[row.numpy()]), rating - base.mean) if base else (rating, rating)
         )
         given = torch.zeros(len(row), CONTEXT) if context is None else shared(context[row.numpy()])
-        columns = (upload(each, device).split(size) for each in (user, item, *targets, given))
-        texts = _texts(table, size, histories, model) if histories else repeat((None,) * 3)
-        for *numbers, documents in zip(*columns, texts, strict=False):
-            yield Batch(*numbers, *documents)
+        columns = [upload(each, device) for each in (user, item, *targets, given)]
+        blocks = _texts(table, size, histories, model) if histories else [(slice(None), [None] * 3)]
+        for part, texts in blocks:
+            yield from (pack if packed else split)(Batch(*(each[part] for each in columns), *texts), size)
 
 
-def _texts(table: pa.Table, size: int, histories: Histories, model: type[Model]) -> Iterator[Any]:
-    """Each batch's reviews, user documents and item documents, of those that `model` reads."""
+def _texts(
+    table: pa.Table, size: int, histories: Histories, model: type[Model]
+) -> Iterable[tuple[slice, Any]]:
+    """Runs of whole batches, with their reviews, user documents and item documents if `model` reads them."""
     # For a GPU, many steps' documents are joined at once. On a CPU, one step's stay in the cache.
     steps = max(1, JOINED_TOKENS // (size * histories.limit)) if runs_triton(histories.device) else 1
     none = torch.full((steps * size,), -1, device=histories.home)
@@ -64,14 +67,7 @@ def _texts(table: pa.Table, size: int, histories: Histories, model: type[Model])
             without = nothing if model.trains_on_own_review else row[part]
             joined[1] = histories.of_examples("user", user[part], row[part], without, key[part])
             joined[2] = histories.of_examples("item", item[part], row[part], without, ~key[part])
-        yield from zip(*(_split(each, size) for each in joined), strict=False) if steps > 1 else [joined]
-
-
-def _split(tree: Any, size: int) -> Iterable[Any]:
-    """Cut every tensor of nested named tuples into runs of `size` rows. A part may be None."""
-    if isinstance(tree, tuple):
-        return map(type(tree), *(_split(branch, size) for branch in tree))
-    return repeat(None) if tree is None else tree.split(size)
+        yield part, joined
 
 
 def _shelve(column: pa.LargeBinaryArray) -> Shelf:

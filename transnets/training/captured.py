@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from transnets.kernels.checks import Agree, passes, require_close
+from transnets.training.packed import leaves, mapped
 
 Batch = Any  # nested named tuples of tensors
 
@@ -72,7 +73,7 @@ class Graph:
         self._replay = recorder.record(work)
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
-        for target, source in zip(_leaves(self._batch), _leaves(batch), strict=True):
+        for target, source in zip(leaves(self._batch), leaves(batch), strict=True):
             target.copy_(source)
         self._replay()
         return dict(zip(self._names, self._losses.clone().unbind(), strict=True))  # callers keep them
@@ -118,7 +119,7 @@ class Capture:
         def allocate() -> None:
             before.update({name: tensor.clone() for name, tensor in state.items()})
             after.update({name: torch.empty_like(tensor) for name, tensor in state.items()})
-            inputs.append(_blank(batch))
+            inputs.append(mapped(torch.zeros_like, batch))
 
         def record() -> None:
             self.graph = Graph(self.recorder, step, *inputs)
@@ -152,16 +153,3 @@ class Capture:
 def _copy(sources: dict[str, Tensor], targets: dict[str, Tensor]) -> None:
     for name, source in sources.items():
         targets[name].copy_(source)
-
-
-def _leaves(tree: Any) -> list[Tensor]:
-    """The tensors of nested named tuples, in which a part may be None."""
-    if isinstance(tree, tuple):
-        return [leaf for branch in tree for leaf in _leaves(branch)]
-    return [] if tree is None else [tree]
-
-
-def _blank(tree: Any) -> Any:
-    if isinstance(tree, tuple):
-        return type(tree)(*map(_blank, tree))
-    return None if tree is None else torch.zeros_like(tree)

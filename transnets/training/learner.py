@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ from transnets.corpus.reviews import Split
 from transnets.evaluation.assess import baselines
 from transnets.evaluation.metrics import errors
 from transnets.kernels.pool import Pool
-from transnets.models.model import Batch
 from transnets.models.registry import build_model
 from transnets.predictor.predictor import Predictor
 from transnets.training.batches import batches
@@ -54,13 +54,12 @@ class RatingLearner:
         documents = sum(len(np.unique(owners)) for owners in pairs) if predictor.reads_text else 0
         self.validation_cost = documents / 3 + len(predictor.validation_rows) / 5
 
-    def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Batch]:
+    def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Any]:
         predictor, lanes = self.predictor, self.group.share(self.order.batch_size)
         tables, size = stream(self.order, start, stop, lanes), lanes.stop - lanes.start
         base, context = predictor.examples()
-        return batches(
-            tables, size, self.device, predictor.network.histories, base, type(self.model), context
-        )
+        histories, packed = predictor.network.histories, bool(self.update.capture)
+        return batches(tables, size, self.device, histories, base, type(self.model), context, packed)
 
     def state_dicts(self) -> StateDicts:
         return {"weights": self.model.state_dict(), "optimiser": self.update.state_dict()}

@@ -13,6 +13,7 @@ from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
 from transnets.config import TrainSettings
+from transnets.corpus.histories import upload
 from transnets.corpus.reviews import NO_TIME, Split
 from transnets.ranking.baselines import Popularity, Sequential
 from transnets.ranking.items import since
@@ -158,7 +159,7 @@ class Batches:
         pace = min(1, (step + 1) / WARM_UP_STEPS, max(0, 2 - 2 * step / self._last_step) + 0.02)
 
         def tensors(*arrays: Any) -> list[Tensor]:
-            return [torch.from_numpy(np.asarray(array, order="C")).to(device) for array in arrays]
+            return [upload(torch.from_numpy(np.asarray(array, order="C")), device) for array in arrays]
 
         first = tensors(np.append(lanes, negatives), topics, with_id, self._log_chance[items])
         last = tensors(target.ravel(), np.float32(sequence[:, 2:] == users).ravel(), noise, np.float32(pace))

@@ -21,6 +21,7 @@ from transnets.models.registry import MODELS
 from transnets.training.captured import Capture
 from transnets.training.compiled import Function, compiled
 from transnets.training.dropout import StepDropout
+from transnets.training.packed import Packed
 from transnets.training.process_group import ProcessGroup
 from transnets.training.rows import Lookup, RowAdam, changes, update_rows
 
@@ -54,6 +55,8 @@ class Update:
         self.model, self._group, self._batch_size = model, group, batch_size
         self._loss = LOSSES[settings.train.loss]
         device = next(model.parameters()).device
+        # The losses are sums over the batch, and DDP takes a mean over the workers.
+        self._workers = torch.tensor(float(group.size), device=device)
         self._drop = StepDropout(
             settings.model.dropout, settings.seed, batch_size, group.share(batch_size), device
         )
@@ -88,7 +91,7 @@ class Update:
         with self.capture.recorder.stream() if self.capture else nullcontext():
             self.connect()
 
-    def __call__(self, batch: Batch, step: int) -> dict[str, Tensor]:
+    def __call__(self, batch: Batch | Packed, step: int) -> dict[str, Tensor]:
         """Returns this worker's part of each summed loss, without waiting for the device."""
         if self.capture:
             return self.capture(self, batch, step)
@@ -116,13 +119,14 @@ class Update:
         self._drop.draw(step)
         self._frozen = self.model.frozen(step)
 
-    def run(self, batch: Batch) -> dict[str, Tensor]:
+    def run(self, given: Batch | Packed) -> dict[str, Tensor]:
+        batch: Batch = given.unpack(given.memory) if isinstance(given, Packed) else given
         if self._layers_to_compile:
             self._compile_layers(batch)
         self._adam.zero_grad()
         losses = self._network(self._scored(batch), self._loss, self._drop)
-        # The losses are sums over the batch, and DDP takes a mean over the workers.
-        (torch.stack(list(losses.values())).sum() * self._group.size).backward()
+        trained = [loss for loss in losses.values() if loss.requires_grad]
+        torch.autograd.backward(trained, [self._workers.expand_as(loss) for loss in trained])
         for part in self._frozen:
             part.zero_grad()  # Adam passes over a parameter that has no gradient
         self._adam.step()
