@@ -134,6 +134,7 @@ class TrainSettings:
         validate_every: Steps between validations. Each epoch's end and the last step are validated too.
             If unset: 1,000, and outside the paper's recipe never so often that it takes a tenth of the run.
         checkpoint_every: Steps between checkpoints. A new best and the last step are saved too.
+            If unset: 1,000, or 20,000 on a GPU.
     """
 
     workers: int | None = None
@@ -147,7 +148,7 @@ class TrainSettings:
     patience: int = 5
     max_steps: int | None = None
     validate_every: int | None = None
-    checkpoint_every: int = 1000
+    checkpoint_every: int | None = None
 
     @property
     def scaled_batch_size(self) -> int:

@@ -20,7 +20,7 @@ NDCG = Metric("ndcg@10", higher_is_better=True)
 
 
 class Counter:
-    metric, device, idle_steps, validation_cost = NDCG, CPU, 0, 0
+    metric, device, idle_steps, validation_cost, host_cost = NDCG, CPU, 0, 0, 0
     order = SimpleNamespace(batch_size=1, epoch_steps=100)
 
     def __init__(self, curve):
@@ -124,9 +124,9 @@ def test_a_damaged_checkpoint_gives_way_to_an_older_one_or_is_refused_by_name(tm
         count(tmp_path, peak, max_steps=600)
 
 
-def validated(recipe, epoch, cost, steps):
+def validated(recipe, epoch, cost, steps, host=0):
     settings = settings_with({"recipe": recipe, "train.max_steps": steps}).train
-    schedule, done = Schedule(settings, MSE, epoch, 0, cost), []
+    schedule, done = Schedule(settings, MSE, epoch, 0, cost, None, host), []
     for step in range(1, steps + 1):
         done += [{"step": step}] * schedule.validates(step, done)
     return [validation["step"] for validation in done]
@@ -140,3 +140,10 @@ def test_validation_takes_a_tenth_at_most_but_the_paper_keeps_its_schedule(epoch
     assert (last, set(regular) <= set(due)) == (6000, True)
     assert len(regular) * cost <= (6000 + len(regular) * cost) / 10
     assert regular[0] <= 9 * cost + 1000
+
+
+def test_a_gpu_validates_early_steps_closely_and_later_ones_for_a_tenth_of_the_time():
+    assert validated("default", 100, 1, 20_000, host=500) == [
+        *(100, 300, 700, 1500, 3100, 6300),
+        *(10_900, 15_500, 20_000),
+    ]

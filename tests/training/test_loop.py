@@ -40,6 +40,7 @@ def curves(folder):
 
 def test_validation_checkpoints_and_curves_come_when_they_should(corpus, tmp_path):
     changes = {"train.max_steps": 75, "train.validate_every": 50, "recipe": "paper"}  # finishing adds nothing
+    changes["train.precision"] = "exact"  # as the report is
     report = train_here(tmp_path, corpus, QUICK | changes)
     epoch, seen = -(-corpus.manifest.splits["train"] // 50), curves(tmp_path)
     assert report["steps"] == 75

@@ -19,7 +19,7 @@ from transnets.evaluation.metrics import errors, paired
 from transnets.kernels.documents import Documents
 from transnets.predictor.known import Known
 from transnets.predictor.predictor import Predictor
-from transnets.predictor.stacking import Weight, stack
+from transnets.predictor.stacking import Weight
 from transnets.predictor.tastes import fit_tastes
 
 SAMPLE_REVIEWS = 10_000
@@ -40,7 +40,7 @@ def parts(predictor: Predictor) -> dict[str, dict[str, Any]]:
 
     Each stage is weighed anew on the validation split, and set against the stage before.
     """
-    known, scale = predictor.known, predictor.corpus.scale
+    known = predictor.known
     names = [name for name in (*predictor.terms, "network") if predictor.weights[name].weight]
     if not (predictor.base and names):
         return {}
@@ -48,16 +48,15 @@ def parts(predictor: Predictor) -> dict[str, dict[str, Any]]:
     for split in Split.VALIDATION, Split.TEST:
         pairs = known.pairs(rows := known.reviews.rated(known.reviews.rows(split)))
         outputs = predictor.outputs(*pairs).numpy() if "network" in names else np.zeros(len(rows))
-        splits.append(
-            (predictor.values(*pairs, outputs), predictor.biases.predict(*pairs), known.ratings(rows))
-        )
-    (held_out, *rest), (terms, biases, ratings) = splits
-    figures, before = {}, biases.clip(*scale)
+        splits.append((predictor.rated(rows), outputs))
+    (held_out, held_outputs), (test, outputs) = splits
+    figures, before = {}, test.predict(outputs, {})
     for count, name in enumerate(names, 1):
-        used = {"network": np.zeros(len(rest[0]))} | {each: held_out[each] for each in names[:count]}
-        weights = stack(used, rest[0], rest[1], scale)
-        after = (biases + sum(np.nan_to_num(weights[each].of(terms[each])) for each in used)).clip(*scale)
-        figures[name], before = against(after, before, ratings) | errors(after, ratings), after
+        used = held_out._replace(
+            terms={each: held_out.terms[each] for each in names[:count] if each != "network"}
+        )
+        after = test.predict(outputs, used.weigh(held_outputs * (name == "network")))
+        figures[name], before = against(after, before, test.ratings) | errors(after, test.ratings), after
     return figures
 
 

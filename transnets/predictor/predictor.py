@@ -29,7 +29,7 @@ from transnets.predictor.factors import fit_factors
 from transnets.predictor.known import Extended, Known, NewReviews, can_rate, reviews_for
 from transnets.predictor.network import Encoded, ModelBuilder, Network
 from transnets.predictor.reader import PhraseLayer, ReviewReader, fit_blend, fit_phrases, review_codes
-from transnets.predictor.stacking import Weight, stack
+from transnets.predictor.stacking import Rated, Weight
 from transnets.predictor.tastes import TERMS, Tastes, carry_over, fit_tastes, fold_in
 from transnets.predictor.words import WordLayer, fit_words
 from transnets.ranking.ranker import Ranker
@@ -130,16 +130,13 @@ class Predictor:
         vars(changed).pop("network", None)
         return changed
 
-    def calibrate(self, outputs: np.ndarray | None = None) -> np.ndarray:
-        """Weigh the terms on the validation split, and predict it. `outputs` are the network's there."""
-        users, items = self.known.pairs(rows := self.validation_rows)
-        outputs = self.outputs(users, items).numpy() if outputs is None else outputs
+    def calibrate(self, outputs: np.ndarray | None = None) -> None:
+        """Weigh the terms on the validation split. `outputs` are the network's there."""
         if self.settings.model.biases:
-            terms = self.values(users, items, outputs)
-            ratings, biases = self.known.reviews.rating[rows], self.biases.predict(users, items)
-            self.weights = self.weights | stack(terms, biases, ratings, self.corpus.scale)
+            rows = self.validation_rows
+            outputs = self.outputs(*self.known.pairs(rows)).numpy() if outputs is None else outputs
+            self.weights = self.weights | self.rated(rows).weigh(outputs)
             vars(self).pop("base", None)
-        return self.combine(users, items, outputs).clip(*self.corpus.scale)
 
     def predict(
         self, users: np.ndarray, items: np.ndarray, own: np.ndarray | None = None, shift: Any = 0
@@ -161,10 +158,12 @@ class Predictor:
         """The network's, on its device."""
         return self.network.outputs(users, items, own, self.context(users, items, own))
 
-    def values(self, users: np.ndarray, items: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
-        """Each term before it is weighed, given the network's `outputs`. NaN is an abstention."""
-        network = np.where(self._unread(users, items), np.nan, outputs)
-        return {"network": network} | {name: term.predict(users, items) for name, term in self.terms.items()}
+    def rated(self, rows: np.ndarray) -> Rated:
+        """For rows that it has not learnt from."""
+        pairs = self.known.pairs(rows)
+        terms = {name: term.predict(*pairs) for name, term in self.terms.items()}
+        biases, unread = self.biases.predict(*pairs), self._unread(*pairs)
+        return Rated(self.known.ratings(rows), biases, terms, unread, self.corpus.scale)
 
     def context(
         self, users: np.ndarray | int, items: np.ndarray, own: np.ndarray | None = None

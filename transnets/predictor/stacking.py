@@ -17,6 +17,28 @@ class Weight(NamedTuple):
         return self.weight * (term - self.centre)
 
 
+class Rated(NamedTuple):
+    """Held-out ratings, with what the closed forms say of them. No step of training changes that."""
+
+    ratings: np.ndarray
+    biases: np.ndarray
+    terms: dict[str, np.ndarray]  # each before it is weighed
+    unread: np.ndarray | bool  # where the network has no say
+    scale: tuple[float, float]
+
+    def weigh(self, outputs: np.ndarray) -> dict[str, Weight]:
+        """Given the network's `outputs`."""
+        return stack(self._with(outputs), self.biases, self.ratings, self.scale)
+
+    def predict(self, outputs: np.ndarray, weights: dict[str, Weight]) -> np.ndarray:
+        terms = self._with(outputs)
+        added = sum(np.nan_to_num(weight.of(terms[name])) for name, weight in weights.items())
+        return (self.biases + added).clip(*self.scale)
+
+    def _with(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        return {"network": np.where(self.unread, np.nan, outputs)} | self.terms
+
+
 def stack(
     terms: dict[str, np.ndarray], base: np.ndarray, ratings: np.ndarray, scale: tuple[float, float]
 ) -> dict[str, Weight]:

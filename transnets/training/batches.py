@@ -40,7 +40,7 @@ def batches(
             (rating - shared(base.left_out[row.numpy()]), rating - base.mean) if base else (rating, rating)
         )
         given = torch.zeros(len(row), CONTEXT) if context is None else shared(context[row.numpy()])
-        columns = [upload(each, device) for each in (user, item, *targets, given)]
+        columns: list[Any] = [upload(each, device) for each in (user, item, *targets, given)]
         blocks = _texts(table, size, histories, model) if histories else [(slice(None), [None] * 3)]
         for part, texts in blocks:
             yield from (pack if packed else split)(Batch(*(each[part] for each in columns), *texts), size)

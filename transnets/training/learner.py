@@ -24,6 +24,8 @@ from transnets.training.update import Update, agreement
 # Steps. Compiling takes tens of seconds, and can save only a fraction of a millisecond a step. The settings
 # that end a run have no say, since raising them must not change its steps.
 LONG_EPOCH = 10_000
+# What a GPU could have trained on while the host weighs a validation's terms and saves a checkpoint.
+HOST_EXAMPLES, HOST_EXAMPLES_A_ROW = 150_000, 2
 
 
 class RatingLearner:
@@ -49,10 +51,13 @@ class RatingLearner:
             )
         self.predictor = predictor.with_network(lambda: self.model, known)
         self.idle_steps = settings.model.target_steps
+        rows = predictor.validation_rows
+        self._held_out, self._pairs = predictor.rated(rows), known.pairs(rows[self.group.share(len(rows))])
+        self._context = predictor.context(*self._pairs)
         # A validation encodes each distinct document once, and weighs the terms. The shares are generous.
-        pairs = known.pairs(predictor.validation_rows)
-        documents = sum(len(np.unique(owners)) for owners in pairs) if predictor.reads_text else 0
-        self.validation_cost = documents / 3 + len(predictor.validation_rows) / 5
+        documents = sum(len(np.unique(owners)) for owners in known.pairs(rows)) if predictor.reads_text else 0
+        self.validation_cost = documents / 3 + len(rows) / 5
+        self.host_cost = HOST_EXAMPLES + HOST_EXAMPLES_A_ROW * len(rows) if device.type == "cuda" else 0.0
 
     def batches(self, start: int, stop: int, stream: Stream = read_in_process) -> Iterator[Any]:
         predictor, lanes = self.predictor, self.group.share(self.order.batch_size)
@@ -73,16 +78,20 @@ class RatingLearner:
 
     def validate(self) -> float:
         """The whole predictor's MSE. Each row goes through one worker's network, and all get the result."""
-        predictor, rows = self.predictor, self.predictor.validation_rows
-        part = predictor.outputs(*predictor.known.pairs(rows[self.group.share(len(rows))]))
-        outputs = self.group.gather(part, len(rows)).cpu().numpy()
-        if not np.isfinite(outputs).all():
-            return np.nan
-        return errors(predictor.calibrate(outputs), predictor.known.ratings(rows))["mse"]
+        part = self.predictor.network.outputs(*self._pairs, context=self._context)
+        outputs = self.group.gather(part, len(self._held_out.ratings)).cpu().numpy()
+        return self._error(outputs) if np.isfinite(outputs).all() else np.nan
 
     def baselines(self) -> dict[str, float]:
         """The validation MSE of the mean, of the biases, and of all but the network."""
         ratings, others = baselines(self.predictor, Split.VALIDATION)
+        found = {name: errors(predictions, ratings)["mse"] for name, predictions in others.items()}
         if self.predictor.settings.model.biases:
-            others[UNAIDED] = self.predictor.calibrate(np.zeros(len(ratings)))
-        return {name: errors(predictions, ratings)["mse"] for name, predictions in others.items()}
+            found[UNAIDED] = self._error(np.zeros(len(ratings)))
+        return found
+
+    def _error(self, outputs: np.ndarray) -> float:
+        held_out, predictions = self._held_out, outputs.clip(*self._held_out.scale)
+        if self.predictor.settings.model.biases:
+            predictions = held_out.predict(outputs, held_out.weigh(outputs))
+        return errors(predictions, held_out.ratings)["mse"]

@@ -19,7 +19,8 @@ from transnets.training.order import Examples, Stream, read_in_process
 from transnets.training.process_group import ProcessGroup, let_senders_finish
 from transnets.training.schedule import UNAIDED, Metric, Schedule
 
-LOG_STEPS = {"cpu": 20, "cuda": 200}  # reading the losses waits for the device, and for the other workers
+LOG_STEPS = {"cpu": 20, "cuda": 1000}  # reading the losses waits for the device, and for the other workers
+CHECKPOINT_STEPS = {"cpu": 1000, "cuda": 20_000}  # some seconds, unless the settings say otherwise
 LOGS_IN_REPORT = 5
 
 # Every worker calls it at the same steps, with its metrics and, on rank 0, a new checkpoint's folder or None.
@@ -34,6 +35,7 @@ class Learner(Protocol):
     device: torch.device
     idle_steps: int  # the first ones, in which the metric cannot yet improve; they are not part of the epochs
     validation_cost: float  # about how many examples take as long to train on as one validation takes
+    host_cost: float  # and as many more, if the training is on a GPU and part of the validation is not
 
     @property
     def order(self) -> Examples: ...
@@ -94,6 +96,7 @@ class _Loop:
             learner.idle_steps,
             validation_steps,
             baselines.get(UNAIDED),
+            learner.host_cost / learner.order.batch_size,
         )
         self._tag = f"validation/{learner.metric.name}"
         self._baselines = {f"{self._tag}_of_{name}": value for name, value in baselines.items()}
@@ -117,6 +120,7 @@ class _Loop:
 
     def _train(self, batches: Iterator[Any]) -> None:
         state, schedule, log_steps = self._state, self._schedule, LOG_STEPS[self._learner.device.type]
+        save_steps = schedule.settings.checkpoint_every or CHECKPOINT_STEPS[self._learner.device.type]
         first_step, urgent = state.step + 1, False
         self._restart_clock()
         while not state.finished:
@@ -129,7 +133,7 @@ class _Loop:
                 self._restart_clock()
 
             validating = schedule.validates(state.step, state.validations)
-            saving = urgent or state.step % schedule.settings.checkpoint_every == 0
+            saving = urgent or state.step % save_steps == 0
             if validating or saving or state.step % log_steps == 0:
                 metrics = self._measure() | (self._validate() if validating else {})
                 if self._logbook:

@@ -68,7 +68,7 @@ class Windows:
         self._window, self._seed, self._half = design.window, seed, words.half
         reviews, rows = timeline.reviews, timeline.training
         lengths = np.bincount(reviews.user[rows], minlength=reviews.users).astype(np.int32)
-        self._ends, self._lengths = lengths.cumsum(), [lengths * (lengths >= min(2, lengths.max()))]
+        self._ends, self._lengths = lengths.cumsum(), [lengths * (lengths >= min(2, int(lengths.max())))]
         counts = np.ceil(np.bincount(words.half, self._lengths[0]) / design.window).astype(int)
         self.lanes = min(design.lanes, max(FEWEST_LANES, int(counts.sum()) // FEWEST_STEPS))
         self._steps = -(-counts // self.lanes)  # of each half, and then of each half's latest rows
@@ -201,6 +201,7 @@ class RankingLearner:
 
     metric = NDCG
     idle_steps = 0
+    host_cost = 0.0  # its batches are made on the host too
 
     def __init__(
         self,

@@ -41,15 +41,20 @@ class Schedule:
     idle_steps: int = 0  # the first ones, in which the metric cannot yet improve
     validation_steps: float = 0  # about how many steps take as long as one validation
     unaided: float | None = None  # the metric without this learner
+    host_steps: float = 0  # for how many more steps a validation keeps a GPU waiting
 
     @property
     def last_step(self) -> int:
         return self.settings.max_steps or self.idle_steps + self.settings.max_epochs * self.epoch_steps
 
     def validates(self, step: int, done: Validations) -> bool:
-        """Without `validate_every`, those are skipped that would make validation over a tenth of the run."""
-        pause = 0 if self.settings.validate_every else 9 * self.validation_steps
-        rested = step - (done[-1]["step"] if done else 0) >= pause
+        """Without `validate_every`, those are skipped that would make validation over a tenth of the run.
+
+        A GPU's waiting at most doubles the steps so far, or a small corpus's best step would go unseen.
+        """
+        last = done[-1]["step"] if done else 0
+        pause = 9 * self.validation_steps + min(9 * self.host_steps, last)
+        rested = bool(self.settings.validate_every) or step - last >= pause
         return step == self.last_step or (rested and self._due(step) > self._due(step - 1))
 
     def ends(self, step: int, done: Validations) -> bool:
