@@ -17,6 +17,7 @@ from transnets.corpus.build import build_corpus
 from transnets.corpus.reviews import Split
 from transnets.evaluation.report import describe
 from transnets.kernels.ridge import solve_each
+from transnets.predictor import tastes as tastes_module
 from transnets.predictor.known import Known
 from transnets.predictor.predictor import Predictor
 from transnets.predictor.tastes import TERMS, _Regressions
@@ -91,6 +92,29 @@ def test_a_shift_is_what_leaving_the_row_out_does_to_the_traits(cellar, side, ot
         rest = Known(cellar, known.reviews, known.rows[known.rows != row], known.limit)
         change = traits.of(rest, side, of_rows[[row]])[0] - whole[of_rows[row]]
         assert shifts[row] == pytest.approx(change @ directions[getattr(known.reviews, other)[row]], abs=1e-4)
+
+
+def test_a_prior_learnt_from_some_users_serves_them_all(cellar, monkeypatch):
+    def errors_and_solves():
+        solves.clear()
+        predictor = Predictor.fit(settings_with(QUICK), cellar)
+        rows = predictor.known.reviews.rows(Split.TEST)
+        rated, others = predictor.rated(rows), predictor.known.reviews.user[rows] % 3 > 0
+        return np.mean((rated.biases + rated.terms["taste"] - rated.ratings)[others] ** 2), list(solves)
+
+    solves, solve = [], _Regressions.solve
+
+    def counted(regressions, *arguments, **options):
+        solves.extend([len(regressions.owners)] * (regressions.side == "user"))
+        return solve(regressions, *arguments, **options)
+
+    monkeypatch.setattr(_Regressions, "solve", counted)
+    whole, _ = errors_and_solves()
+    monkeypatch.setattr(tastes_module, "PRIOR_ROWS", 1)
+    monkeypatch.setattr(tastes_module, "PRIOR_OWNERS", 50)
+    sampled, (*rounds, last) = errors_and_solves()
+    assert (set(rounds), last) == ({50}, 150)
+    assert sampled == pytest.approx(whole, rel=0.1)
 
 
 def test_tastes_in_words_gain_most_of_what_there_is_and_lose_it_to_shuffled_texts(run):

@@ -6,6 +6,7 @@ their "appeal", explain what the users' leave over. A new owner needs one small 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ BIAS_LENGTH = {"user": 0.2, "item": 0.4}  # a side's bias as one more trait, bes
 PRIOR_INERTIA = 100.0  # in owners: how firmly each round holds to the prior of the last
 NOISE_SHRINKAGE = 10.0  # in ratings: how firmly an owner's noise holds to everyone's
 MOST_ROUNDS, PROGRESS = 6, 0.005  # a round must add this share to the gain on the validation split
+PRIOR_ROWS, PRIOR_OWNERS = 1_000_000, 2000  # the rounds read every nth owner, if that leaves as many of both
 EVIDENCE = 2.0  # standard errors of its paired gain on the validation split, for a term to be kept
 MOST_GAIN = 2.0
 
@@ -46,6 +48,9 @@ class Tastes(NamedTuple):
     def effects(self, side: Side) -> Effects:
         user, item = (self.weights, self.features) if side == "user" else (self.features, self.weights)
         return Effects(0.0, np.zeros(len(user)), np.zeros(len(item)), self.left_out, (Product(user, item),))
+
+
+type Round = tuple[Tastes, Solution]  # a prior, and the regressions under it
 
 
 class _Regressions:
@@ -105,10 +110,12 @@ class _Regressions:
         weights[:, 0] -= getattr(self.biases, self.side)[self.owners]
         return weights
 
-    def rounds(self, tastes: Tastes) -> Iterator[tuple[Tastes, Solution]]:
+    def rounds(self, tastes: Tastes, progress: Progress) -> Iterator[Round]:
         """Empirical Bayes: after each solve, MacKay's update of the prior's covariance."""
         while True:
-            yield tastes, (solution := self.solve(tastes))
+            solution = self.solve(tastes)
+            progress.advance(1)
+            yield tastes, solution
             common, noise = self.variances(solution)
             weights, inertia = (
                 solution.weights / np.sqrt(common * noise[:, None]),
@@ -147,30 +154,42 @@ def fit_tastes(
         if tuned is not None and name not in tuned:
             continue
         blank = _blank(known, biases, side, width)
-        regressions = _Regressions(
-            known, biases, side, np.arange(len(blank.weights) - 1), blank, fitted.get("taste")
-        )
-        best, most = None, 0.0
+        owners = np.arange(len(blank.weights) - 1)
+        stride = max(1, min(len(biases.rows) // PRIOR_ROWS, len(owners) // PRIOR_OWNERS))
+        judged = pairs[SIDES.index(side)] % stride == 0
+        regress = partial(_Regressions, known, biases, side, of=blank, earlier=fitted.get("taste"))
+        regressions = regress(owners[::stride])
         with Progress(name, MOST_ROUNDS, "rounds") as progress:
-            for number, (tastes, solution) in enumerate(islice(regressions.rounds(blank), MOST_ROUNDS)):
-                progress.advance(1)
-                if tuned is not None:
-                    best = tastes._replace(tuning=tuned[name].tuning), solution
-                    if number == tuned[name].tuning[0]:
-                        break
-                    continue
-                tastes.weights[:-1] = regressions.weights(tastes, solution)
-                gain, savings = _judge(tastes.effects(side).predict(*pairs), residuals)
-                if (saved := savings.sum()) > max(most, EVIDENCE * savings.std() * len(savings) ** 0.5):
-                    best = tastes._replace(tuning=np.array([number, gain])), solution
-                if saved <= most * (1 + PROGRESS):
-                    break
-                most = saved
+            rounds = islice(regressions.rounds(blank, progress), MOST_ROUNDS)
+            if tuned is None:
+                best = _best_round(regressions, rounds, [each[judged] for each in pairs], residuals[judged])
+            else:
+                tastes, solution = next(islice(rounds, int(tuned[name].tuning[0]), None))
+                best = tastes._replace(tuning=tuned[name].tuning), solution
+        if best and stride > 1:
+            regressions = regress(owners)
+            best = best[0], regressions.solve(best[0], wanted=3)
         if best:
             fitted[name] = regressions.fill(*best)
             residuals -= fitted[name].effects(side).predict(*pairs)
-        del regressions, best, solution  # they grow with the reviews
+        del regressions, rounds, best  # they grow with the reviews
     return fitted
+
+
+def _best_round(
+    regressions: _Regressions, rounds: Iterator[Round], pairs: list[np.ndarray], residuals: np.ndarray
+) -> Round | None:
+    """By what it saves of the held-out `residuals`. None if no round's saving is significant."""
+    best, most = None, 0.0
+    for number, (tastes, solution) in enumerate(rounds):
+        tastes.weights[regressions.owners] = regressions.weights(tastes, solution)
+        gain, savings = _judge(tastes.effects(regressions.side).predict(*pairs), residuals)
+        if (saved := savings.sum()) > max(most, EVIDENCE * savings.std() * len(savings) ** 0.5):
+            best = tastes._replace(tuning=np.array([number, gain])), solution
+        if saved <= most * (1 + PROGRESS):
+            break
+        most = saved
+    return best
 
 
 def carry_over(old: dict[str, Tastes], known: Known, biases: Biases) -> dict[str, Tastes]:
