@@ -10,7 +10,7 @@ import threading
 import time
 
 import faiss
-import httpx
+import httpx2
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,8 +103,8 @@ def test_too_much_load_is_refused_and_a_batch_gives_each_user_their_own(shop, mo
     app, model = create_app(str(shop)), transnets.load(shop)
 
     async def flood():
-        async with httpx.AsyncClient(
-            transport=httpx.ASGITransport(app), base_url="http://localhost"
+        async with httpx2.AsyncClient(
+            transport=httpx2.ASGITransport(app), base_url="http://localhost"
         ) as client:
             return await asyncio.gather(
                 *(client.post("/recommend", json={"user_id": f"u{n % 9}"}) for n in range(200))
@@ -169,7 +169,7 @@ def test_the_command_serves_on_loopback_under_its_own_name(shop):
         try:
             url = server.stderr.readline().split()[-1]
             assert url.startswith("http://127.0.0.1:")
-            with httpx.Client(trust_env=False, timeout=60) as client:
+            with httpx2.Client(trust_env=False, timeout=60) as client:
                 assert len(client.post(f"{url}/recommend", json={"user_id": "u1"}).json()["items"]) == 10
                 assert client.get(f"{url}/healthz", headers={"Host": "shop.invalid"}).status_code == 400
         finally:
@@ -199,7 +199,7 @@ def on_ray_serve(shop):
     serve.start(http_options={"host": "127.0.0.1", "port": port})
     try:
         serve.run(build({"run": str(shop)}))
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
+        with httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
             assert client.post("/recommend", json={"user_id": "u1"}).status_code == 401
             client.headers["Authorization"] = "Bearer secret"
             answer = client.post("/recommend", json={"user_id": "u1"}).json()

@@ -1,6 +1,7 @@
 """The `transnets` command. Each subcommand imports what it needs, so that help and refusals come at once."""
 
 import io
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -45,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # reviews may be in a script that the locale lacks
+    # Nothing here forks. Under any other method, Numba's and tqdm's locks are named semaphores. Those take
+    # a process to track them, which prints a warning if this one is killed.
+    multiprocessing.set_start_method("fork", force=True)
     try:
         if name not in COMMANDS:
             raise UserError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
