@@ -66,7 +66,7 @@ class Bench:
         try:
             model = build_model(settings, pool, self._reviews)
             update = Update(model, settings, ProcessGroup(), self._size, "cuda_graph" not in off, long=True)
-            stream, steps = self.batches(packed=bool(update.capture)), count()
+            stream, steps = self.batches(update.takes_packed), count()
             seconds = self.time(lambda: update(next(stream), next(steps)))
             if profiled:
                 with torch.profiler.profile() as profile:

@@ -134,7 +134,7 @@ class TrainSettings:
         validate_every: Steps between validations. Each epoch's end and the last step are validated too.
             If unset: 1,000, and outside the paper's recipe never so often that it takes a tenth of the run.
         checkpoint_every: Steps between checkpoints. A new best and the last step are saved too.
-            If unset: 1,000, or 20,000 on a GPU.
+            If unset: 1,000, or 10,000 on a GPU.
     """
 
     workers: int | None = None

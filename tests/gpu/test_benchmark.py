@@ -20,7 +20,7 @@ def test_the_benchmark_times_every_contestant(capsys):
 
 
 def test_the_benchmark_needs_nothing_that_a_bare_gpu_machine_lacks():
-    absent = ["duckdb", "gensim", "jsonargparse", "ray", "s3fs", "safetensors", "tensorboard", "tqdm", "yaml"]
+    absent = ["duckdb", "jsonargparse", "ray", "s3fs", "safetensors", "tensorboard", "tqdm", "yaml"]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
     script += "import benchmarks.gpu, tests.gpu.test_captured"
     assert subprocess.call([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) == 0

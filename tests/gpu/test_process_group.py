@@ -66,7 +66,7 @@ class Distributed(int):
 def work(device, group):
     alone = make_update(device, graph=False)
     train(alone, make_batches(device))
-    steps = make_batches(device, group=group)
+    steps = make_batches(device, group=group, packed=True)
 
     sound = make_update(device, group=group, precision="fast")
     train(sound, steps)
@@ -89,7 +89,7 @@ def work(device, group):
     cramped.capture.recorder.record = recordings.append
     with pytest.MonkeyPatch.context() as patch:
         if group.rank == group.size - 1:
-            patch.setattr("transnets.training.captured.mapped", lambda batch: 1 / 0)
+            patch.setattr("transnets.training.captured.mapped", lambda *arguments: 1 / 0)
         train(cramped, steps)
     assert recordings == []  # on any worker
     assert_same_state(cramped, alone, 1e-4)

@@ -4,6 +4,7 @@ import re
 import warnings
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -143,7 +144,8 @@ def test_validation_takes_a_tenth_at_most_but_the_paper_keeps_its_schedule(epoch
 
 
 def test_a_gpu_validates_early_steps_closely_and_later_ones_for_a_tenth_of_the_time():
-    assert validated("default", 100, 1, 20_000, host=500) == [
-        *(100, 300, 700, 1500, 3100, 6300),
-        *(10_900, 15_500, 20_000),
-    ]
+    steps = validated("default", 100, 1, 100_000, host=500)
+    gaps = np.diff(steps)
+    assert steps[:9] == list(range(100, 1000, 100))
+    assert all(gaps <= np.array(steps[:-1]) / 10 + 109)
+    assert set(gaps[-10:-1]) == {4600}

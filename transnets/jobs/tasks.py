@@ -90,6 +90,10 @@ def with_model(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         raise UserError(
             f"cannot send the model {name} to the workers: {error}; install its package"
         ) from error
+    except NameError as error:  # pickling evaluates the annotations
+        raise UserError(
+            f"cannot send the model {name} to the workers: {error}; quote the annotations that use it"
+        ) from error
     finally:
         for module in own:
             cloudpickle.unregister_pickle_by_value(module)

@@ -28,7 +28,7 @@ BIAS_LENGTH = {"user": 0.2, "item": 0.4}  # a side's bias as one more trait, bes
 PRIOR_INERTIA = 100.0  # in owners: how firmly each round holds to the prior of the last
 NOISE_SHRINKAGE = 10.0  # in ratings: how firmly an owner's noise holds to everyone's
 MOST_ROUNDS, PROGRESS = 6, 0.005  # a round must add this share to the gain on the validation split
-PRIOR_ROWS, PRIOR_OWNERS = 1_000_000, 2000  # the rounds read every nth owner, if that leaves as many of both
+PRIOR_ROWS, PRIOR_OWNERS = 1_000_000, 2000  # the rounds read every nth owner, if that leaves about as many
 EVIDENCE = 2.0  # standard errors of its paired gain on the validation split, for a term to be kept
 MOST_GAIN = 2.0
 

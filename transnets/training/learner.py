@@ -63,7 +63,7 @@ class RatingLearner:
         predictor, lanes = self.predictor, self.group.share(self.order.batch_size)
         tables, size = stream(self.order, start, stop, lanes), lanes.stop - lanes.start
         base, context = predictor.examples()
-        histories, packed = predictor.network.histories, bool(self.update.capture)
+        histories, packed = predictor.network.histories, self.update.takes_packed
         return batches(tables, size, self.device, histories, base, type(self.model), context, packed)
 
     def state_dicts(self) -> StateDicts:

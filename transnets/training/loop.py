@@ -19,8 +19,8 @@ from transnets.training.order import Examples, Stream, read_in_process
 from transnets.training.process_group import ProcessGroup, let_senders_finish
 from transnets.training.schedule import UNAIDED, Metric, Schedule
 
-LOG_STEPS = {"cpu": 20, "cuda": 1000}  # reading the losses waits for the device, and for the other workers
-CHECKPOINT_STEPS = {"cpu": 1000, "cuda": 20_000}  # some seconds, unless the settings say otherwise
+LOG_STEPS = {"cpu": 20, "cuda": 200}  # reading the losses waits for the device, and for the other workers
+CHECKPOINT_STEPS = {"cpu": 1000, "cuda": 10_000}  # some seconds, unless the settings say otherwise
 LOGS_IN_REPORT = 5
 
 # Every worker calls it at the same steps, with its metrics and, on rank 0, a new checkpoint's folder or None.

@@ -50,10 +50,10 @@ class Schedule:
     def validates(self, step: int, done: Validations) -> bool:
         """Without `validate_every`, those are skipped that would make validation over a tenth of the run.
 
-        A GPU's waiting at most doubles the steps so far, or a small corpus's best step would go unseen.
+        A GPU's waiting adds at most a tenth of the steps so far, or a short run's best step would go unseen.
         """
         last = done[-1]["step"] if done else 0
-        pause = 9 * self.validation_steps + min(9 * self.host_steps, last)
+        pause = 9 * self.validation_steps + min(9 * self.host_steps, last / 10)
         rested = bool(self.settings.validate_every) or step - last >= pause
         return step == self.last_step or (rested and self._due(step) > self._due(step - 1))
 

@@ -79,6 +79,8 @@ class Update:
         self._frozen: list[nn.Module] = []
         graph = graph and not model.frozen(0)  # a graph could not change what it updates
         self.capture = Capture.on(device, agree) if graph else None
+        # A packed batch's tensors share autograd's count of changes, and a user's model may change one.
+        self.takes_packed = bool(self.capture) and settings.model.name in MODELS
 
         rate = settings.train.learning_rate * settings.train.batch_scale**0.5
         self._adam = torch.optim.Adam(model.parameters(), rate, fused=True, capturable=bool(self.capture))
