@@ -21,10 +21,8 @@ test: lint seaweedfs
 faults: $(VENV)/.installed-dev seaweedfs
 	benchmarks/offline $(BIN)/python -m pytest -m slow $(ARGS)
 
-# With the torch that the machine already has.
-gpu: PYTHON = python3
-gpu:
-	$(PYTHON) -m benchmarks.gpu
+gpu: $(VENV)/.installed-dev
+	benchmarks/offline $(BIN)/python -m benchmarks.gpu $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -45,7 +45,7 @@ class Data:
     tokens: int
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Data":
+    def of(cls, corpus: Corpus) -> Data:
         return cls(corpus.reviews, corpus.catalogue, len(corpus.vocabulary))
 
     def trained(self, design: Design) -> tuple[Timeline, Words, Network]:

@@ -113,7 +113,7 @@ def _check(client: Callable[..., RetryingS3], bucket: str, key: str) -> bool:
         try:
             read(client())
             return False
-        except (aws.NoCredentialsError, PermissionError):
+        except aws.NoCredentialsError, PermissionError:
             with suppress(PermissionError):
                 read(client(anon=True))
                 return True
@@ -125,7 +125,7 @@ def _check(client: Callable[..., RetryingS3], bucket: str, key: str) -> bool:
             f"{_endpoint()} refused to list s3://{bucket}: check AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, and what they may read"
         ) from None
-    except (aws.NoCredentialsError, aws.PartialCredentialsError, aws.ProfileNotFound):
+    except aws.NoCredentialsError, aws.PartialCredentialsError, aws.ProfileNotFound:
         raise UserError(
             f"no credentials for s3://{bucket}: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
             "or AWS_PROFILE to a profile that exists"

@@ -106,7 +106,7 @@ class Reader:
         self._watched = 0.0
 
     @classmethod
-    def of(cls, url: str, marker: str, noun: str, newest: int) -> "Reader":
+    def of(cls, url: str, marker: str, noun: str, newest: int) -> Reader:
         """The folder that was sealed with `marker`. A link is followed now, so it can be repointed."""
         url = url if storage.is_remote(url) else os.path.realpath(url)
         with parsing(f"{url}/{marker}"):

@@ -43,12 +43,12 @@ class Texts:
         return np.diff(np.append(0, np.cumsum(self.tokens != UNKNOWN))[self.offsets]) > 0
 
     @classmethod
-    def joined(cls, *parts: "Texts") -> "Texts":
+    def joined(cls, *parts: Texts) -> Texts:
         """One after another. The tokens are not copied until they are asked for."""
         offsets = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]).cumsum()
         return cls(lambda: np.concatenate([p.tokens[p.offsets[0] : p.offsets[-1]] for p in parts]), offsets)
 
-    def take(self, rows: np.ndarray) -> "Texts":
+    def take(self, rows: np.ndarray) -> Texts:
         from transnets.kernels.bags import stretches  # imports Numba, which opening a corpus does not need
 
         starts = self.offsets[rows]

@@ -109,7 +109,7 @@ class Corpus:
             return Corpus.with_skip_gram, (_opened(self.url, self.files.version), self._other_vectors)
         return _opened, (self.url, self.files.version)
 
-    def with_skip_gram(self, folder: str) -> "Corpus":
+    def with_skip_gram(self, folder: str) -> Corpus:
         """This corpus with the paper's word vectors in place of counted ones. `folder` keeps them."""
         if not self.manifest.counted_vectors:
             return self

@@ -78,7 +78,7 @@ def against_parent(predictor: Predictor, predictions: np.ndarray, parent: Predic
     """The run that was updated as a baseline. It has not learnt from any test row either."""
     known = predictor.known
     rows = known.reviews.rated(known.reviews.rows(Split.TEST))
-    users, items = map(parent.known.within, SIDES, known.pairs(rows))
+    users, items = map(parent.known.within, SIDES, known.pairs(rows), strict=True)
     return against(predictions, parent.predict(users, items, np.full(len(rows), -1)), known.ratings(rows))
 
 

@@ -59,7 +59,7 @@ class Ranked:
         surplus = np.bincount(user, values - values.mean())
         return values.mean() + surplus * len(surplus) / len(values)
 
-    def against(self, other: "Ranked", measure: str = "ndcg", k: int = 10) -> dict[str, Any]:
+    def against(self, other: Ranked, measure: str = "ndcg", k: int = 10) -> dict[str, Any]:
         """The paired difference on the same rows, which must be of two users at least."""
         return paired(self.by_user(measure, k), other.by_user(measure, k))
 

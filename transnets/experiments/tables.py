@@ -177,7 +177,7 @@ def _number(value: float | None) -> str:
 
 def _aligned(rows: list[list[str]]) -> list[list[str]]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows]
+    return [[row[0].ljust(first), *map(str.rjust, row[1:], widths, strict=True)] for row in rows]
 
 
 def _printable(text: str) -> str:

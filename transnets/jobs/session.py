@@ -66,7 +66,7 @@ def on_a_cluster() -> bool:
 
 def usable_cores() -> int:
     """Heeds both `taskset` and a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # the other version of cgroups, or no quota
             quota, period = map(int, "".join(Path("/sys/fs/cgroup", f).read_text() for f in files).split())

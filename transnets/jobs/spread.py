@@ -49,7 +49,7 @@ def off_driver[R](work: Callable[[], R], corpus: Corpus, model: str) -> R:
                 f"a node ran out of memory; {corpus.manifest.kept:,} rows need one with about "
                 f"{corpus.manifest.kept * ROW_BYTES / 2**30 + 3:,.0f} GiB free"
             ) from error
-        except (NodeDiedError, WorkerCrashedError, ObjectLostError, TaskUnschedulableError):
+        except NodeDiedError, WorkerCrashedError, ObjectLostError, TaskUnschedulableError:
             say("A node or one of its processes was lost, so this stage starts again")
         else:
             add_seconds(seconds)

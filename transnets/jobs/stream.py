@@ -7,7 +7,7 @@ and could not start again at a given step.
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import pyarrow as pa
@@ -17,11 +17,11 @@ from ray.data.block import BlockMetadata
 from transnets.jobs.tasks import as_raised
 from transnets.training.order import WINDOW_ROWS, Examples
 
-Windows = list[tuple[int, int]]
+type Windows = tuple[tuple[int, int], ...]
 
 
 class _Reads(ray.data.Datasource):
-    def __init__(self, order: ray.ObjectRef, tasks: list[Windows], lanes: slice) -> None:
+    def __init__(self, order: ray.ObjectRef, tasks: tuple[Windows, ...], lanes: slice) -> None:
         super().__init__()
         self._order, self._tasks, self._lanes = order, tasks, lanes
 
@@ -40,9 +40,7 @@ def _read(order: ray.ObjectRef, windows: Windows, lanes: slice) -> Iterator[pa.T
     return (examples.read(*window, lanes) for window in windows)
 
 
-def stream(
-    order: Examples, start: int, stop: int, lanes: slice, readers: int = 1
-) -> Generator[pa.Table, None, None]:
+def stream(order: Examples, start: int, stop: int, lanes: slice, readers: int = 1) -> Generator[pa.Table]:
     """A dataset of `readers` tasks is read while the one before it is trained on.
 
     One long dataset would have to wait for training, and Ray Data's executor waits by spinning, in this
@@ -51,11 +49,11 @@ def stream(
     windows = order.windows(start, stop)
     shared = ray.put(order)  # it may grow with the users, and Ray Data wants a task under a megabyte
     in_task = max(1, WINDOW_ROWS // (order.epoch_steps * order.batch_size))  # short epochs go together
-    tasks = iter(lambda: list(islice(windows, in_task)), [])
+    tasks = batched(windows, in_task, strict=False)
     with ThreadPoolExecutor(1) as background:
         reading = (
             background.submit(_fetch, _Reads(shared, part, lanes), len(part))
-            for part in iter(lambda: list(islice(tasks, readers)), [])
+            for part in batched(tasks, readers, strict=False)
         )
         ahead = next(reading, None)
         while ahead:

@@ -60,7 +60,7 @@ class Pool:
 
     def together(self, texts: Sequence[Documents], weights: Sequence[Tensor]) -> Sequence[Tensor]:
         """The scores of several texts of one shape, each by its own weights."""
-        return self._stacked(texts, weights) if self._stacks else list(map(self, texts, weights))
+        return self._stacked(texts, weights) if self._stacks else list(map(self, texts, weights, strict=True))
 
     def _stacked(self, texts: Sequence[Documents], weights: Sequence[Tensor]) -> Sequence[Tensor]:
         """A launch lasts as long as its longest document, however few others it has. So they share one."""
@@ -96,9 +96,9 @@ class Pool:
                 torch.uint16
             )
             lengths = torch.randint(91, (len(weights), 5), generator=random, dtype=torch.int32)
-            texts = list(map(Documents, tokens.to(device), lengths.to(device)))
+            texts = list(map(Documents, tokens.to(device), lengths.to(device), strict=True))
             results = []
-            for parts in self._stacked(texts, weights), list(map(self, texts, weights)):
+            for parts in self._stacked(texts, weights), list(map(self, texts, weights, strict=True)):
                 scores = torch.cat([*parts])
                 gradients = torch.autograd.grad(scores.square().sum(), weights)
                 results.append((scores.detach(), torch.stack(gradients)))

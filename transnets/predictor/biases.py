@@ -46,7 +46,7 @@ class Effects(NamedTuple):
             values[reviewed] = self.left_out[own[reviewed]]
         return values
 
-    def plus(self, other: "Effects", weight: float, centre: float) -> "Effects":
+    def plus(self, other: Effects, weight: float, centre: float) -> Effects:
         """These effects plus `weight × (other − centre)`."""
         return Effects(
             self.mean + weight * (other.mean - centre),

@@ -52,7 +52,7 @@ class Known:
         self.corpus, self.reviews, self.rows, self.limit = corpus, reviews, rows, limit
 
     @classmethod
-    def of(cls, corpus: Corpus, settings: Settings, *splits: Split) -> "Known":
+    def of(cls, corpus: Corpus, settings: Settings, *splits: Split) -> Known:
         reviews = reviews_for(corpus, settings)
         listed = settings.model.reviews * ("histories" in find_model(settings.model.name).reads)
         return Known(corpus, reviews, reviews.rows(*splits), settings.model.document_tokens, listed)

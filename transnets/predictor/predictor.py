@@ -61,7 +61,7 @@ class Predictor:
     stored_examples: tuple[Effects, np.ndarray] | None = field(default=None, init=False)
 
     @classmethod
-    def fit(cls, settings: Settings, corpus: Corpus, parent: "Predictor | None" = None) -> "Predictor":
+    def fit(cls, settings: Settings, corpus: Corpus, parent: Predictor | None = None) -> Predictor:
         """Fit the closed-form terms to the training split. The network is untrained.
 
         An update takes over what its `parent` has tuned, which is most of the work.
@@ -82,7 +82,7 @@ class Predictor:
         predictor.weights |= {name: Weight(float(name in predictor.tastes)) for name in TERMS}
         return predictor
 
-    def refitted(self) -> "Predictor":
+    def refitted(self) -> Predictor:
         """Knowing all three splits, from which each closed-form part has learnt. The weights stay."""
         whole = replace(self, known=Known.of(self.corpus, self.settings, *Split))
         whole._fit_terms(self.tastes)
@@ -106,7 +106,7 @@ class Predictor:
             return fit_factors(self.known, self.biases, self.settings)
         return self.load_model().state_dict()
 
-    def trained(self, weights: dict[str, Tensor]) -> "Predictor":
+    def trained(self, weights: dict[str, Tensor]) -> Predictor:
         """With these weights in the network, and all that depends on them fitted on the validation split."""
         fitted = self.with_network(ModelBuilder(self.settings, self.corpus, lambda: weights))
         reviews = self.known.reviews
@@ -123,7 +123,7 @@ class Predictor:
             fitted.calibrate()
         return fitted
 
-    def with_network(self, load_model: Callable[[], Model], known: Known | None = None) -> "Predictor":
+    def with_network(self, load_model: Callable[[], Model], known: Known | None = None) -> Predictor:
         """A copy that keeps all that is worked out for the other terms. `known` has the same rows."""
         changed = copy(self)
         changed.load_model, changed.known = load_model, known or self.known
@@ -233,7 +233,7 @@ class Predictor:
             return total
         return total + np.where(self._unread(users, items), 0, self.weights["network"].of(outputs))
 
-    def extended(self, new: NewReviews) -> "Predictor":
+    def extended(self, new: NewReviews) -> Predictor:
         """What the same weights make of these reviews too. Their users and items get new tastes.
 
         One with no rating counts in the biases with the rating that its words suggest.
@@ -257,7 +257,7 @@ class Predictor:
             )
         return grown
 
-    def described(self, items: np.ndarray, entries: Texts) -> "Predictor":
+    def described(self, items: np.ndarray, entries: Texts) -> Predictor:
         """With these as the items' catalogue entries."""
         changed = copy(self)
         changed.load_ranker = self._reranked(lambda ranker: ranker.describe(items, entries))
@@ -414,13 +414,13 @@ class Predictor:
         folder.save(self, url, weights, rankers or {})
 
     @classmethod
-    def load(cls, run: str, view: View = "all", allow_model: str | None = None) -> "Predictor":
+    def load(cls, run: str, view: View = "all", allow_model: str | None = None) -> Predictor:
         """A finished run's. It goes on giving that run's answers, whatever is later put in its place."""
         if view not in ("all", "train"):
             raise UserError(f"the view must be all or train, not {view!r}")
         return folder.load(cls, run, view, allow_model)
 
     @classmethod
-    def load_terms(cls, url: str, corpus: Corpus) -> "Predictor":
+    def load_terms(cls, url: str, corpus: Corpus) -> Predictor:
         """As `fit` returned it, from what `save` stored without a network."""
         return folder.load_terms(cls, url, corpus)

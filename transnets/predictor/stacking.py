@@ -66,4 +66,4 @@ def stack(
         weights = without
     if errors(weights).sum() >= errors(0 * weights).sum():
         weights = 0 * weights
-    return dict(zip(terms, map(Weight, weights.tolist(), centres.tolist()), strict=True))
+    return dict(zip(terms, map(Weight, weights.tolist(), centres.tolist(), strict=True), strict=True))

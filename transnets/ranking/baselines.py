@@ -62,7 +62,7 @@ class ItemToItem(Lister):
         self._places[items] = np.arange(len(items))
         self.known, self.settings = popular.known, settings
 
-    def with_decay(self, decay: float) -> "ItemToItem":
+    def with_decay(self, decay: float) -> ItemToItem:
         return ItemToItem(self._matrix, self._items, self._popular, **self.settings | {"decay": decay})
 
     def scores(self, asked: Histories) -> np.ndarray:

@@ -55,7 +55,7 @@ class Blend:
     sieve: np.ndarray
 
     @classmethod
-    def of(cls, linear: np.ndarray) -> "Blend":
+    def of(cls, linear: np.ndarray) -> Blend:
         return cls(
             linear, np.zeros((FEATURES, 0), np.float32), linear[:0], linear[:0], np.stack([linear, linear])
         )
@@ -66,7 +66,7 @@ class Blend:
 
     def fitted(
         self, features: np.ndarray, offsets: np.ndarray, worth: np.ndarray, random: np.random.Generator
-    ) -> "Blend":
+    ) -> Blend:
         """Trained by softmax to put the first of each list on top, starting from `linear`.
 
         `features` is [lists, candidates, FEATURES]. A candidate stands for e^offset items, and a list counts
@@ -111,7 +111,7 @@ class Blend:
             features[order[:SIEVE_LISTS]].astype(np.float32), np.isfinite(offsets[order[:SIEVE_LISTS]])
         )
 
-    def _with_sieve(self, features: np.ndarray, real: np.ndarray) -> "Blend":
+    def _with_sieve(self, features: np.ndarray, real: np.ndarray) -> Blend:
         """Least squares within each list."""
         scores, untrained = self(features)[..., None], features[..., UNTRAINED, None].copy()
         for name in UNSCANNED:

@@ -209,7 +209,7 @@ class Items:
         vectors[new] += BORROWED * np.linalg.norm(vectors[new], axis=1, keepdims=True) * unit(borrowed)
         return table | parted(vectors)
 
-    def including(self, items: np.ndarray, table: Table, tokens: int) -> "Items":
+    def including(self, items: np.ndarray, table: Table, tokens: int) -> Items:
         """With `table` as the rows of `items`, which are distinct."""
         changed, places = np.unique(np.append(items, self.changed), return_index=True)
         both = {

@@ -26,7 +26,7 @@ class Limits:
     barred: np.ndarray  # for every query
     excluded: Sequence[np.ndarray]  # for each
 
-    def __getitem__(self, part: slice | np.ndarray) -> "Limits":
+    def __getitem__(self, part: slice | np.ndarray) -> Limits:
         return Limits(self.barred, picked(self.excluded, part))
 
     def apply(self, scores: np.ndarray) -> np.ndarray:

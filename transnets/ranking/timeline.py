@@ -54,7 +54,7 @@ class Histories:
         ratings: np.ndarray | None = None,
         times: np.ndarray | None = None,
         texts: Texts | None = None,
-    ) -> "Histories":
+    ) -> Histories:
         """One history that belongs to no user. The events are given oldest first."""
         places = _latest_first([np.arange(len(items))])
         given = zip((items, ratings, times), FIELDS.values(), strict=True)
@@ -66,7 +66,7 @@ class Histories:
         return cls(item, rating, time, np.full(places.shape, -1), places, texts, [np.array(items, np.int32)])
 
     @classmethod
-    def join(cls, parts: Sequence["Histories"]) -> "Histories":
+    def join(cls, parts: Sequence[Histories]) -> Histories:
         firsts = np.cumsum([0, *(len(part.texts) for part in parts)])
         text = [np.where(p.text < 0, -1, p.text + first) for p, first in zip(parts, firsts, strict=False)]
         item, rating, time, row = (np.vstack([getattr(p, name) for p in parts]) for name in (*FIELDS, "row"))
@@ -123,11 +123,11 @@ class Timeline:
         ratings = ratings[~np.isnan(ratings)]
         return (float(ratings.min()), float(ratings.max())) if len(ratings) else (0.0, 1.0)
 
-    def training_only(self) -> "Timeline":
+    def training_only(self) -> Timeline:
         counts = np.bincount(self.reviews.user[self.training], minlength=self.reviews.users)
         return Timeline(self.reviews, self.training, np.append(0, counts.cumsum()))
 
-    def including(self, rows: Reviews) -> "Timeline":
+    def including(self, rows: Reviews) -> Timeline:
         """With `rows`, numbered on from the corpus's and from earlier additions.
 
         Each replaces any row of its pair, and stands where its time puts it. One with no time happens now.

@@ -87,7 +87,7 @@ class Words:
     @classmethod
     def fit(
         cls, reviews: Reviews, catalogue: Texts | None, tokens: int, older: Lexicon | None = None
-    ) -> "Words":
+    ) -> Words:
         """`catalogue` has a text for each item, and may go on beyond the items that have rows.
 
         A network that starts from older weights needs the `older` lexicon, whose topics they know.
@@ -148,7 +148,7 @@ class Words:
             files.array(f"{folder}/{name}.npy", array)
 
     @classmethod
-    def load(cls, files: Reader, folder: str) -> "Words":
+    def load(cls, files: Reader, folder: str) -> Words:
         arrays = [files.array(f"{folder}/{name}.npy") for name in STORED]
         return cls(Lexicon(*arrays[:4]), Sparse(*arrays[4:6]), Sparse(*arrays[6:8]), *arrays[8:])
 

@@ -86,7 +86,7 @@ def _as_lines(lines: Lines, blocks: Iterator[str]) -> Iterator[str]:
             depth, end = depth + gap[0].count("[") - gap[0].count("]"), gap.end()
             try:
                 start, end = end, DECODER.raw_decode(text, end)[1]
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 break
             values.append(text[start:end].replace("\n", " ") + "\n")
         text, tried = text[end:], len(text) - end
@@ -226,7 +226,7 @@ def _parse_block(block: str, schema: pa.Schema) -> pa.Table | None:
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
         )
-    except (pa.ArrowInvalid, UnicodeEncodeError):
+    except pa.ArrowInvalid, UnicodeEncodeError:
         return None
     return table if table.num_rows == block.count("\n") else None
 

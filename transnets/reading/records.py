@@ -80,7 +80,7 @@ def _unpacker(head: bytes) -> Callable[[IO[bytes]], Any] | None:
 
 def read_records(
     file: SourceFile, settings: SourceSettings, needs: Sequence[str], starts: bool = False
-) -> Generator[Records, None, None]:
+) -> Generator[Records]:
     """A file's records, about a megabyte at a time, with a column for each role in `needs`.
 
     With `starts`, only the first stretch of each table in it.

@@ -77,5 +77,5 @@ def check_settings(settings: SourceSettings) -> None:
         )
     try:
         "a".encode(settings.encoding)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise UserError(f"--data.encoding {settings.encoding!r} is not a known text encoding") from None

@@ -79,7 +79,7 @@ def list_files(source: str, output: str | None = None) -> list[SourceFile]:
             names = [name for name in names if not f"{name}/".startswith(ours)]
         remote = storage.is_remote(source)
         listed = [_remote_file(source, name, files[name]) if remote else _local_file(name) for name in names]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise UserError(f"there is no file or folder {source}") from None
     except OSError as error:
         raise UserError(f"cannot read {source}: {error.strerror or error}") from None

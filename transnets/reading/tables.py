@@ -174,7 +174,7 @@ def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
         return column.to_arrow()
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+    except pa.ArrowException, OverflowError, UnicodeEncodeError:
         # Mixed objects, such as 7 beside "007", or half an emoji in a text.
         gaps = column.isna() if hasattr(column, "isna") else [cell is None for cell in column]
         cells = zip(column, gaps, strict=True)

@@ -110,7 +110,7 @@ class RunFolder:
             storage.write_json(f"{self.url}/run.json", record)
             write_settings(f"{self.url}/settings.yaml", self.settings())
 
-    def parent(self, corpus: Corpus) -> "RunFolder | None":
+    def parent(self, corpus: Corpus) -> RunFolder | None:
         """The run that this one updates, from whose weights it starts. A finished one can do without."""
         if (source := corpus.parent) is None or corpus.url != f"{self.url}/corpus":
             return None
@@ -138,7 +138,7 @@ class RunFolder:
             raise Damaged(f"{files.url}/model.json is not the record of a model") from error
         return files, record
 
-    def require_model(self) -> "RunFolder":
+    def require_model(self) -> RunFolder:
         """This run or, in a sweep's or a comparison's folder, the one that did best on validation data."""
         if storage.exists(f"{self.url}/model/model.json"):
             return self

@@ -53,7 +53,7 @@ class Terminal(ExitStack):
 class Tracker:
     """A run in MLflow, or nothing unless `--run.track` asks for it. An unfinished one is taken up again."""
 
-    def __init__(self, settings: Settings, parent: "Tracker | None" = None) -> None:
+    def __init__(self, settings: Settings, parent: Tracker | None = None) -> None:
         self._id: str | None = None
         self._children: list[Tracker] = []
         if settings.run.track:
@@ -68,7 +68,7 @@ class Tracker:
                     raise UserError(f"--run.track mlflow cannot use its tracking store: {error}") from error
                 say(f"warning: MLflow will not have the run {settings.run.dir}: {error}")
 
-    def _open(self, settings: Settings, parent: "Tracker | None") -> None:
+    def _open(self, settings: Settings, parent: Tracker | None) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         from mlflow import MlflowClient
         from mlflow.entities import Param

@@ -25,7 +25,7 @@ class Ids:
             return np.zeros(0, np.int32)
         return _find(*string_bytes(names), self._slots, *self._bytes)
 
-    def including(self, names: pa.ChunkedArray) -> "Ids":
+    def including(self, names: pa.ChunkedArray) -> Ids:
         """The unknown among `names` get the next numbers."""
         unknown = pc.unique(names.filter(self.numbers(names) < 0)).cast(pa.large_string())
         return Ids(pa.concat_arrays([self.names, unknown])) if len(unknown) else self

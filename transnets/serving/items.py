@@ -34,10 +34,10 @@ class Items:
         self.ids, self.catalogue = ids, catalogue
         self._mask, self._columns = lru_cache(FILTERS)(self._filter), dict[str, _Column]()
 
-    def including(self, names: pa.ChunkedArray) -> "Items":
+    def including(self, names: pa.ChunkedArray) -> Items:
         return Items(self.ids.including(names), self.catalogue)
 
-    def described(self, entries: pa.Table) -> "Items":
+    def described(self, entries: pa.Table) -> Items:
         """With these rows of a catalogue, in place of any that their items had."""
         ids = self.ids.including(entries["item_id"])
         both = pa.concat_tables([entries, *filter(None, [self.catalogue])], promote_options="permissive")

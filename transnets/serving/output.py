@@ -78,7 +78,7 @@ def as_columns(tables: Iterable[pa.Table]) -> Iterator[str]:
         if not widths:
             rows.insert(0, tuple(table.column_names))
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        yield from ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def as_explanations(tables: Iterable[pa.Table]) -> Iterator[str]:

@@ -84,7 +84,7 @@ class Recommender:
         self._reading = LaterSettings(trained_on=predictor.settings.data.columns)
 
     @classmethod
-    def open(cls, run: str, view: View = "all", allow_model: str | None = None) -> "Recommender":
+    def open(cls, run: str, view: View = "all", allow_model: str | None = None) -> Recommender:
         with explained():
             predictor = Predictor.load(run, view, allow_model)
             corpus, catalogue = predictor.corpus, predictor.corpus.table("catalogue")
@@ -236,7 +236,7 @@ class Recommender:
             estimates[part] = np.where(tokens.understood(), reader.estimate(tokens), np.nan)
         return float(estimates[0]) if is_single(texts) else estimates
 
-    def with_reviews(self, reviews: Any, settings: Mapping[str, Any] | None = None) -> "Recommender":
+    def with_reviews(self, reviews: Any, settings: Mapping[str, Any] | None = None) -> Recommender:
         """A model that also knows these reviews: a table, or a path. This one stays as it is.
 
         They may bring new users and items, and a rating or a text may be empty. A warning counts the dropped.
@@ -257,7 +257,7 @@ class Recommender:
             )
         return model
 
-    def with_catalogue(self, catalogue: Any, settings: Mapping[str, Any] | None = None) -> "Recommender":
+    def with_catalogue(self, catalogue: Any, settings: Mapping[str, Any] | None = None) -> Recommender:
         """A model that also knows these items: a table or a path, with `item_id` and columns of text.
 
         An item keeps the columns that the table lacks. `settings` are as in `with_reviews`.

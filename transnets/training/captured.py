@@ -89,7 +89,7 @@ class Capture:
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 
     @classmethod
-    def on(cls, device: torch.device, agree: Agree) -> "Capture | None":
+    def on(cls, device: torch.device, agree: Agree) -> Capture | None:
         return cls(device, agree) if device.type in GRAPH_DEVICES else None
 
     def reset(self) -> None:

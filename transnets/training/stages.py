@@ -41,7 +41,7 @@ class _Parent(NamedTuple):
     ranker: Ranker | None = None
 
     @classmethod
-    def of(cls, run: RunFolder, corpus: Corpus) -> "_Parent":
+    def of(cls, run: RunFolder, corpus: Corpus) -> _Parent:
         if not (parent := run.parent(corpus)):
             return cls()
         loaded = Predictor.load(parent.url, "train", run.settings().model.name)
