@@ -13,7 +13,7 @@ def trusting(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trusting")
     with pytest.MonkeyPatch.context() as patch:
         weights = {"network": Weight(1.0), "word_layer": Weight(1.0)}
-        patch.setattr("transnets.predictor.predictor.stack", lambda *_: weights)
+        patch.setattr("transnets.predictor.stacking.stack", lambda *_: weights)
         train_here(
             folder, corpus, {"train.max_steps": 60, "train.batch_size": 100, "train.learning_rate": 0.01}
         )
