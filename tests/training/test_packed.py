@@ -7,7 +7,7 @@ from transnets.models.model import Batch
 from transnets.training.packed import ALIGNMENT, leaves, pack, split
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(max_examples=40)
 @given(size=st.integers(1, 9), steps=st.integers(1, 4), limit=st.integers(1, 9), skipped=st.integers(0, 2))
 def test_packed_batches_unpack_to_the_split_ones(size, steps, limit, skipped):
     def column(dtype, *shape):

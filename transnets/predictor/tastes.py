@@ -164,8 +164,7 @@ def fit_tastes(
             if tuned is None:
                 best = _best_round(regressions, rounds, [each[judged] for each in pairs], residuals[judged])
             else:
-                tastes, solution = next(islice(rounds, int(tuned[name].tuning[0]), None))
-                best = tastes._replace(tuning=tuned[name].tuning), solution
+                best = _tuned_round(rounds, tuned[name].tuning)
         if best and stride > 1:
             regressions = regress(owners)
             best = best[0], regressions.solve(best[0], wanted=3)
@@ -174,6 +173,11 @@ def fit_tastes(
             residuals -= fitted[name].effects(side).predict(*pairs)
         del regressions, rounds, best  # they grow with the reviews
     return fitted
+
+
+def _tuned_round(rounds: Iterator[Round], tuning: np.ndarray) -> Round:
+    tastes, solution = next(islice(rounds, int(tuning[0]), None))
+    return tastes._replace(tuning=tuning), solution
 
 
 def _best_round(
