@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock, Timeout
 
@@ -60,7 +61,7 @@ def serve(folder: Path) -> None:
 
     s3 = S3Server(folder / "s3")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with FileLock(folder / "lock", timeout=1):
+    with FileLock(folder / "lock", timeout=1), TemporaryDirectory(dir="/tmp") as own:
         (folder / "pid").write_text(str(os.getpid()))
         try:
             s3.start()
@@ -68,9 +69,11 @@ def serve(folder: Path) -> None:
                 "TRANSNETS_STORAGE": s3.make_bucket("transnets"),
                 "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             }
-            os.environ.update(variables, RAY_ADDRESS="local")
+            os.environ.update(variables, RAY_ADDRESS="local", RAY_TMPDIR=own)
             os.environ.pop("AWS_SESSION_TOKEN", None)  # it belongs to other keys
             start_ray(dashboard=True)
+            # Without this file, Ray hands a job the address of any Ray that runs on the machine.
+            ray._private.utils.write_ray_address(ray.get_runtime_context().gcs_address)
             variables["RAY_AUTH_TOKEN"] = os.environ["RAY_AUTH_TOKEN"]
             variables["RAY_API_SERVER_ADDRESS"] = f"http://{ray._private.worker.get_dashboard_url()}"
             lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]

@@ -1,5 +1,6 @@
 """`make cluster-up` and `make cluster-down`."""
 
+import os
 import re
 import subprocess
 import sys
@@ -13,9 +14,11 @@ READ = "import sys; from transnets import storage; print(storage.read_json(sys.a
 
 
 @pytest.mark.skipif(find_weed() is None, reason=MISSING)
-def test_the_local_cluster_takes_a_job_on_loopback_and_stops_whole(tmp_path):
+def test_the_local_cluster_takes_a_job_on_loopback_beside_another_ray_and_stops_whole(ray_cluster, tmp_path):
+    fresh = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+
     def local(action):
-        return run(sys.executable, "-m", "cluster.local", action, tmp_path, cwd=CHECKOUT)
+        return run(sys.executable, "-m", "cluster.local", action, tmp_path, cwd=CHECKOUT, env=fresh)
 
     def shell(script, *arguments):
         return subprocess.run(
