@@ -15,8 +15,10 @@ WEED := .tools/seaweedfs/bin/weed
 train: $(VENV)/.installed
 	@$(BIN)/python rayjobs/train.py $(ARGS)
 
+# Two files at a time, by name: xdist's own order would leave those with a few long tests until last.
+# Ray's workers run at niceness 15, and would otherwise wait for the other file's tests.
 test: lint seaweedfs
-	benchmarks/offline $(BIN)/python -m pytest $(ARGS)
+	nice -n 15 benchmarks/offline $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 faults: $(VENV)/.installed-dev seaweedfs
 	benchmarks/offline $(BIN)/python -m pytest -m slow $(ARGS)
