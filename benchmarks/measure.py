@@ -1,4 +1,4 @@
-"""Run a command, stamp its output with the time, and report its peak memory. Linux only.
+"""Run a command, stamp its output with the time and the peak memory so far. Linux only.
 
 benchmarks/offline python -m benchmarks.measure transnets train ...
 """
@@ -84,7 +84,8 @@ def measure(command: list[str]) -> Usage:
     began = time.monotonic()
     with watching(command) as (process, usage):
         for line in process.stdout:
-            print(f"{time.monotonic() - began:6.1f}  {line}", end="", flush=True)
+            stamp = f"{time.monotonic() - began:6.1f} s {usage.together / 2**30:4.1f} GiB"
+            print(stamp, line, sep="  ", end="", flush=True)
     print(usage, flush=True)
     if process.returncode:
         sys.exit(process.returncode)

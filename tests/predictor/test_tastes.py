@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -115,6 +116,18 @@ def test_a_prior_learnt_from_some_users_serves_them_all(cellar, monkeypatch):
     sampled, (*rounds, last) = errors_and_solves()
     assert (set(rounds), last) == ({50}, 150)
     assert sampled == pytest.approx(whole, rel=0.1)
+
+
+def test_owners_solved_some_at_a_time_get_the_tastes_that_they_get_at_once(cellar, monkeypatch):
+    monkeypatch.setattr(tastes_module, "PRIOR_ROWS", 1)
+    monkeypatch.setattr(tastes_module, "PRIOR_OWNERS", 50)
+    whole = Predictor.fit(settings_with(QUICK), cellar).tastes
+    monkeypatch.setattr(tastes_module, "SOLVED_ROWS", 700)
+    parts = Predictor.fit(settings_with(QUICK), cellar).tastes
+    assert "taste" in whole
+    assert list(parts) == list(whole)
+    for name, table in product(whole, ("weights", "noise", "left_out")):
+        np.testing.assert_allclose(getattr(parts[name], table), getattr(whole[name], table), atol=1e-3)
 
 
 def test_tastes_in_words_gain_most_of_what_there_is_and_lose_it_to_shuffled_texts(run):

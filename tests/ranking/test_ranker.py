@@ -18,9 +18,10 @@ from transnets.corpus.reviews import NO_TIME, Split
 from transnets.evaluation.ranking import Ranked
 from transnets.ranking.baselines import tuned
 from transnets.ranking.blend import COLUMNS
-from transnets.ranking.items import Tally
+from transnets.ranking.items import Tally, trained_table, trends
 from transnets.ranking.ranker import Ranker
 from transnets.ranking.timeline import Histories, no_texts
+from transnets.ranking.words import Words
 from transnets.stored import Reader, Writer
 
 USERS = np.arange(40)
@@ -38,6 +39,21 @@ def test_users_get_their_own_department_and_nothing_that_they_have_had(ranker):
     assert (np.diff(scores) <= 0).all()
     reviews = ranker.timeline.reviews
     assert not any(np.isin(items[user], reviews.item[reviews.user == user]).any() for user in USERS)
+
+
+def test_rows_counted_some_at_a_time_make_the_same_ranker(ranker, monkeypatch):
+    def tables():
+        words = Words.fit(ranker.timeline.reviews, None, len(ranker.lexicon.basis))
+        vectors = np.ones((len(words.topics), 2), np.float32)
+        return trained_table(ranker.timeline, words, vectors) | trends(ranker.timeline, len(vectors))
+
+    whole = tables()
+    monkeypatch.setattr("transnets.ranking.items.COUNTED_ROWS", 333)
+    monkeypatch.setattr("transnets.ranking.words.HASHED_ROWS", 333)
+    assert len(ranker.timeline.training) > 1000
+    assert whole["levels"].any()
+    for name, table in tables().items():
+        np.testing.assert_allclose(table, whole[name], atol=1e-4, err_msg=name)
 
 
 def test_the_shortlist_holds_the_exact_top(ranker, monkeypatch):

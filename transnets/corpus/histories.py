@@ -10,6 +10,7 @@ from numba import njit
 from torch import Tensor
 
 from transnets.corpus.reviews import Reviews, Texts
+from transnets.kernels.bags import stretches
 from transnets.kernels.checks import Agree, alone, passes, runs_triton
 from transnets.kernels.documents import Documents, Listed, Shelf, shared
 from transnets.kernels.join import join, pick
@@ -52,9 +53,13 @@ class Index:
 
     def grouped(self, side: Side, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of several owners, one after another, and before them where each owner's start."""
-        (starts, members), counts = self.groups[side], self.counts(side, owners)
-        ends = np.append(0, np.cumsum(counts))
-        return ends, members[np.arange(ends[-1]) + np.repeat(starts[owners] - ends[:-1], counts)]
+        starts, members = self.groups[side]
+        return stretches(members, starts[owners], self.counts(side, owners))[::-1]
+
+    def parts(self, side: Side, owners: np.ndarray, rows: int) -> list[np.ndarray]:
+        """`owners`, in runs that have about so many `rows`."""
+        part = np.cumsum(self.counts(side, owners)) // rows
+        return np.split(owners, 1 + np.flatnonzero(np.diff(part)))
 
     def own_review(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The row of each user's review of the item beside it, or -1."""

@@ -87,7 +87,7 @@ class Predictor:
         whole = replace(self, known=Known.of(self.corpus, self.settings, *Split))
         whole._fit_terms(self.tastes)
         if self.phrases and not self.corpus.parent:
-            whole.phrases = fit_phrases(whole.known.reviews, np.arange(whole.known.reviews.complete))
+            whole.phrases = fit_phrases(whole.known.reviews, whole.known.rows[: whole.known.reviews.complete])
         return whole
 
     def _fit_terms(self, tuned: dict[str, Tastes] | None = None) -> None:

@@ -5,7 +5,7 @@ moves a taste only in the directions in which long histories were seen to differ
 their "appeal", explain what the users' leave over. A new owner needs one small solve, and no training.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -31,6 +31,7 @@ MOST_ROUNDS, PROGRESS = 6, 0.005  # a round must add this share to the gain on t
 PRIOR_ROWS, PRIOR_OWNERS = 1_000_000, 2000  # the rounds read every nth owner, if that leaves about as many
 EVIDENCE = 2.0  # standard errors of its paired gain on the validation split, for a term to be kept
 MOST_GAIN = 2.0
+SOLVED_ROWS = 4_000_000  # about so many at once, as each then takes some 50 bytes
 
 
 class Tastes(NamedTuple):
@@ -96,13 +97,10 @@ class _Regressions:
 
         return solve_each(self.starts, design, len(root), self.targets * scales, wanted)
 
-    def variances(self, solution: Solution) -> tuple[float, np.ndarray]:
-        """Of the noise: everyone's, and each owner's as a multiple of that."""
-        places = np.repeat(np.arange(len(self.owners), dtype=np.int32), np.diff(self.starts))
-        squares = sums_by(places, solution.errors**2, len(self.owners))
-        freedom = sums_by(places, 1 - solution.leverages, len(self.owners))
-        common = squares.sum() / freedom.sum() if squares.any() else 1.0
-        return common, (squares / common + NOISE_SHRINKAGE) / (freedom + NOISE_SHRINKAGE)
+    def misfit(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+        """Each owner's sum of squared errors, and its degrees of freedom."""
+        places = np.repeat(np.arange(count := len(self.owners), dtype=np.int32), np.diff(self.starts))
+        return sums_by(places, solution.errors**2, count), sums_by(places, 1 - solution.leverages, count)
 
     def weights(self, tastes: Tastes, solution: Solution) -> np.ndarray:
         """The regression's intercept takes the place of the owner's bias, so the term is their difference."""
@@ -116,7 +114,7 @@ class _Regressions:
             solution = self.solve(tastes)
             progress.advance(1)
             yield tastes, solution
-            common, noise = self.variances(solution)
+            common, noise = _variances(*self.misfit(solution))
             weights, inertia = (
                 solution.weights / np.sqrt(common * noise[:, None]),
                 PRIOR_INERTIA * np.eye(len(tastes.root)),
@@ -126,20 +124,52 @@ class _Regressions:
             change = np.linalg.cholesky(whiten @ (weights.T @ weights + inertia) @ whiten)
             tastes = tastes._replace(root=(tastes.root @ change).astype(np.float32))
 
-    def fill(self, tastes: Tastes, solution: Solution) -> Tastes:
-        """Write the owners' part of the tables of `tastes`."""
-        known, gain, other = self.known, tastes.tuning[1], OTHER[self.side]
+    def fill(self, tastes: Tastes, solution: Solution) -> np.ndarray:
+        """Write the owners' `weights` and `left_out`. Returns the rows whose own review is in the traits."""
+        known, gain = self.known, tastes.tuning[1]
         tastes.weights[self.owners] = gain * self.weights(tastes, solution)
-        tastes.noise[self.owners] = self.variances(solution)[1]
-        reviews, rows = known.reviews, known.index.grouped(self.side, self.owners)[1]
-        unrated = rows[np.isnan(reviews.rating[rows])]
+        rows = known.index.grouped(self.side, self.owners)[1]
+        unrated = rows[np.isnan(known.reviews.rating[rows])]
         tastes.left_out[unrated] = tastes.effects(self.side).predict(*known.pairs(unrated))
         errors = solution.errors / (1 - solution.leverages) / self.scales
         tastes.left_out[self.rows] = float(gain) * (self.targets - errors - self.own_bias)
-        rows = unrated if known.causal else rows  # those whose own review is in the traits
-        others = _distinct(getattr(reviews, other)[rows])
-        tastes.left_out[rows] += tastes.traits.shifts(known, other, others, tastes.weights[:, 2:])[rows]
-        return tastes
+        return unrated if known.causal else rows
+
+
+type Solved = Iterable[tuple[_Regressions, Solution]]
+
+
+def _solved(
+    regress: Callable[[np.ndarray], _Regressions],
+    tastes: Tastes,
+    known: Known,
+    side: Side,
+    owners: np.ndarray,
+) -> Solved:
+    """A causal run's come at once, since each part would work out the same traits."""
+    for part in [owners] if known.causal else known.rated.parts(side, owners, SOLVED_ROWS):
+        yield (regressions := regress(part)), regressions.solve(tastes, wanted=3)
+
+
+def _filled(tastes: Tastes, known: Known, side: Side, solved: Solved) -> Tastes:
+    """With those owners' part of its tables written."""
+    others, found = getattr(known.reviews, OTHER[side]), []
+    shifted = np.zeros(len(others), bool)
+    for regressions, solution in solved:
+        shifted[regressions.fill(tastes, solution)] = True
+        found.append((regressions.owners, *regressions.misfit(solution)))
+    owners, *misfit = map(np.concatenate, zip(*found, strict=True))
+    tastes.noise[owners] = _variances(*misfit)[1]
+    others = np.flatnonzero(sums_by(others, shifted, len(tastes.features)))
+    shifts = tastes.traits.shifts(known, OTHER[side], others, tastes.weights[:, 2:])
+    np.add(tastes.left_out, shifts, out=tastes.left_out, where=shifted)
+    return tastes
+
+
+def _variances(squares: np.ndarray, freedom: np.ndarray) -> tuple[float, np.ndarray]:
+    """Of the noise: everyone's, and each owner's as a multiple of that."""
+    common = squares.sum() / freedom.sum() if squares.any() else 1.0
+    return common, (squares / common + NOISE_SHRINKAGE) / (freedom + NOISE_SHRINKAGE)
 
 
 def fit_tastes(
@@ -165,13 +195,12 @@ def fit_tastes(
                 best = _best_round(regressions, rounds, [each[judged] for each in pairs], residuals[judged])
             else:
                 best = _tuned_round(rounds, tuned[name].tuning)
-        if best and stride > 1:
-            regressions = regress(owners)
-            best = best[0], regressions.solve(best[0], wanted=3)
         if best:
-            fitted[name] = regressions.fill(*best)
+            solved = (
+                _solved(regress, best[0], known, side, owners) if stride > 1 else [(regressions, best[1])]
+            )
+            fitted[name] = _filled(best[0], known, side, solved)
             residuals -= fitted[name].effects(side).predict(*pairs)
-        del regressions, rounds, best  # they grow with the reviews
     return fitted
 
 
@@ -224,9 +253,8 @@ def fold_in(
         tastes.features[changed[other]] = _features(
             tastes.traits, tastes.bias, known, biases, other, changed[other]
         )
-        regressions = _Regressions(known, biases, side, changed[side], tastes, folded.get("taste"))
-        folded[name] = regressions.fill(tastes, regressions.solve(tastes, wanted=3))
-        del regressions
+        regress = partial(_Regressions, known, biases, side, of=tastes, earlier=folded.get("taste"))
+        folded[name] = _filled(tastes, known, side, _solved(regress, tastes, known, side, changed[side]))
     return folded
 
 

@@ -53,7 +53,7 @@ class Traits(NamedTuple):
         def traits(chunk: np.ndarray) -> np.ndarray:
             return self._of(known, side, *known.index.grouped(side, chunk))
 
-        return np.concatenate([*in_parallel(traits, _chunks(known, side, owners))])
+        return np.concatenate([*in_parallel(traits, known.index.parts(side, owners, CHUNK_ROWS))])
 
     def so_far(self, known: Known, side: Side, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A table of traits; and for each review of `owners`, its owner's line as earlier rows alone have it.
@@ -72,7 +72,7 @@ class Traits(NamedTuple):
             return self._of(known, side, ends, earlier), rows[turn > 0], begins.cumsum()[turn > 0] - 1
 
         tables, lines = [self.of(known, side, np.array([-1]))], np.zeros(len(known.reviews.user), np.int32)
-        for table, rows, own in in_parallel(stages, _chunks(known, side, owners)):
+        for table, rows, own in in_parallel(stages, known.index.parts(side, owners, CHUNK_ROWS)):
             lines[rows] = own + sum(map(len, tables))
             tables.append(table)
         return np.concatenate(tables), lines
@@ -94,7 +94,7 @@ class Traits(NamedTuple):
             starts, rows = known.index.grouped(side, chunk)
             return rows, self._shifts(starts, _bags(known, side, rows, self.edges), directions[others[rows]])
 
-        for rows, values in in_parallel(shift, _chunks(known, side, owners)):
+        for rows, values in in_parallel(shift, known.index.parts(side, owners, CHUNK_ROWS)):
             moved[rows] = values
         return moved
 
@@ -117,7 +117,7 @@ def fit_traits(known: Known, side: Side, width: int) -> Traits:
 
     owners = random.permutation(np.flatnonzero(sizes))
     samples: list[list[csr_array]] = [[], [], []]
-    for chunk in _chunks(known, side, owners):
+    for chunk in known.index.parts(side, owners, CHUNK_ROWS):
         starts, rows = known.index.grouped(side, chunk)
         bags = _bags(known, side, rows, edges)
         wanting = [kind for kind, sample in enumerate(samples) if sum(m.nnz for m in sample) < SAMPLE_ENTRIES]
@@ -164,11 +164,6 @@ def _axes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _matrix(starts: np.ndarray, bag: Bag, weights: np.ndarray) -> csr_array:
     return csr_array(profiles(starts, *bag, np.array(weights)), (len(starts) - 1, len(weights)))
-
-
-def _chunks(known: Known, side: Side, owners: np.ndarray) -> list[np.ndarray]:
-    chunk = np.cumsum(known.index.counts(side, owners)) // CHUNK_ROWS
-    return np.split(owners, 1 + np.flatnonzero(np.diff(chunk)))
 
 
 def _bags(known: Known, side: Side, rows: np.ndarray, edges: np.ndarray) -> list[Bag]:

@@ -8,8 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, lsqr
+from scipy.sparse.linalg import LinearOperator, cg
 
+from transnets.corpus.histories import SIDES, Side
 from transnets.corpus.reviews import UNKNOWN, Texts
 from transnets.kernels import bags
 from transnets.kernels.threads import use_threads
@@ -19,7 +20,7 @@ from transnets.progress import Progress
 type Map = Callable[[np.ndarray], np.ndarray]
 
 # A history is pooled as if it had this many more reviews that say nothing, so a short one counts for less.
-AUTHOR_SHRINKAGE, ITEM_SHRINKAGE = 1.5, 3.0
+SHRINKAGE = {"user": 1.5, "item": 3.0}
 # Each weight's prior standard deviation, in units of the ratings' noise. It need not change with the corpus.
 POOLED_PRIORS = np.array([[0.33], [0.8]])  # for the author's output, and the item's; a phrase's is 1
 PASSES = 12
@@ -42,7 +43,8 @@ class Bags:
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         """[outputs, words] to [outputs, reviews]."""
-        return bags.add_up(*self._reviews, (weights * self._rarity).astype(np.float32)) * self.scales
+        sums = bags.add_up(*self._reviews, (weights * self._rarity).astype(np.float32))
+        return np.multiply(sums, self.scales, out=sums)
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         """[outputs, reviews] to [outputs, words]."""
@@ -93,14 +95,12 @@ class RunningPooling(Pooling):
         return sums
 
 
-def poolings(biases: Biases, causal: bool = False) -> list[Pooling]:
-    """By author and by item, over the reviews that `biases` were fitted to."""
+def pooling(biases: Biases, side: Side, causal: bool = False) -> Pooling:
+    """Over the reviews that `biases` were fitted to."""
     reviews, rows = biases.reviews, biases.rows
     kind = partial(RunningPooling, times=reviews.time[rows]) if causal else Pooling
-    return [
-        kind(reviews.user[rows], reviews.worded[rows], reviews.users, AUTHOR_SHRINKAGE),
-        kind(reviews.item[rows], reviews.worded[rows], reviews.items, ITEM_SHRINKAGE),
-    ]
+    count = reviews.users if side == "user" else reviews.items
+    return kind(getattr(reviews, side)[rows], reviews.worded[rows], count, SHRINKAGE[side])
 
 
 class WordLayer(NamedTuple):
@@ -121,15 +121,20 @@ class WordLayer(NamedTuple):
 
         Whatever is linear in the biases is taken out, so that rescaling them cannot pass for reading.
         """
-        (by_author, by_item), (of_author, of_item) = poolings(biases), outputs[:, biases.rows]
-        constant, per_user, per_item = self.overlap.tolist()
-        user = by_author.means(of_author) - per_user * biases.user
-        item = by_item.means(of_item) - per_item * biases.item
-        reviews, rows = biases.reviews, biases.rows
-        left_out = user.astype(np.float32)[reviews.user] + item.astype(np.float32)[reviews.item]
-        left_out[rows] = by_author.left_out(of_author) - per_user * biases.left_out[0, rows]
-        left_out[rows] += by_item.left_out(of_item) - per_item * biases.left_out[1, rows]
-        return Effects(-constant, user, item, left_out - constant)
+        (constant, *per_bias), reviews, rows = self.overlap.tolist(), biases.reviews, biases.rows
+
+        def pooled(index: int) -> tuple[np.ndarray, np.ndarray]:
+            """One side's table, and its part of `left_out`."""
+            pool, said = pooling(biases, side := SIDES[index]), outputs[index, rows]
+            table = pool.means(said) - per_bias[index] * getattr(biases, side)
+            said = pool.left_out(said)
+            said -= per_bias[index] * biases.left_out[index, rows]
+            left_out = table.astype(np.float32)[getattr(reviews, side)]
+            left_out[rows] = said
+            return table, left_out
+
+        (user, of_user), (item, of_item) = pooled(0), pooled(1)
+        return Effects(-constant, user, item, of_user + of_item - constant)
 
 
 def fit_words(biases: Biases, words: int, penalty: float = 1.0, causal: bool = False) -> WordLayer:
@@ -140,14 +145,14 @@ def fit_words(biases: Biases, words: int, penalty: float = 1.0, causal: bool = F
     """
     texts, rows, worded = biases.reviews.texts, biases.rows, biases.reviews.worded[biases.rows]
     rarity = word_rarity(texts, rows[worded], words)
-    counts, pools = Bags(texts, rows, rarity), poolings(biases, causal)
+    counts, pools = Bags(texts, rows, rarity), [pooling(biases, side, causal) for side in SIDES]
     known = np.ones((3, len(rows)), np.float32)
     known[1:] = (biases.so_far[1:3] if causal else biases.left_out)[:, rows]
     inverse = np.linalg.pinv(np.einsum("ir,jr->ij", known, known, dtype=float), rcond=1e-12)
     priors, texts_count = POOLED_PRIORS / max(penalty, 1e-3) ** 0.5, max(1, np.count_nonzero(worded))
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return (values * worded).sum(axis=1, dtype=float) / texts_count
+        return np.einsum("ir,r->i", values, worded, dtype=float) / texts_count
 
     def centred(values: np.ndarray) -> np.ndarray:
         """In place."""
@@ -178,13 +183,15 @@ def fit_words(biases: Biases, words: int, penalty: float = 1.0, causal: bool = F
 
 
 def ridge(name: str, forward: Map, backward: Map, targets: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """The weights of this `shape` that minimise |forward(weights) − targets|² + |weights|²."""
+    """The weights of this `shape` that minimise |forward(weights) − targets|² + |weights|².
+
+    Conjugate gradients take the steps of LSQR, but keep no float64 vector as long as the targets.
+    """
     with Progress(name, PASSES, "passes") as progress:
 
         def one_pass(weights: np.ndarray) -> np.ndarray:
             progress.advance(1)
-            return forward(weights.reshape(shape))
+            return backward(forward(weights.reshape(shape))).ravel() + weights
 
-        size = len(targets), shape[0] * shape[1]
-        matrix = LinearOperator(size, one_pass, lambda errors: backward(errors).ravel(), dtype=np.float64)
-        return lsqr(matrix, targets, damp=1, iter_lim=PASSES)[0].reshape(shape)
+        matrix = LinearOperator((shape[0] * shape[1],) * 2, one_pass, dtype=np.float64)
+        return cg(matrix, backward(targets).ravel(), rtol=1e-6, maxiter=PASSES)[0].reshape(shape)

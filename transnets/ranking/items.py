@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from transnets.corpus.reviews import NO_TIME
-from transnets.kernels.threads import in_threads
+from transnets.kernels.threads import in_parts, in_threads
 from transnets.ranking import signals
 from transnets.ranking.blend import TERMS
 from transnets.ranking.timeline import Timeline, liking
@@ -25,6 +25,7 @@ TREND_CELLS, FEWEST_PERIODS, MOST_PERIODS = 1 << 24, 16, 256  # the cells are pe
 LEVEL = np.float32(1 / 16)  # a trend's byte counts these, of log(1 + rows)
 LATEST, LATELY = 0.01, 0.06  # of the training rows
 USUAL_LIKING, LIKING_SHRINKAGE = 0.7, 5
+COUNTED_ROWS = 1 << 22  # at once
 LENDERS, BORROWED = 12, 2.5  # items that lend to a new one, and their weight beside its own topics
 
 
@@ -81,19 +82,28 @@ def standing(sums: np.ndarray) -> np.ndarray:
 
 def trained_table(timeline: Timeline, words: Words, vectors: np.ndarray) -> Table:
     reviews, rows, items = timeline.reviews, timeline.training, len(vectors)
-    user, item, time = reviews.user[rows], reviews.item[rows], reviews.time[rows]
-    parts = counted(reviews.rating[rows], time, timeline.scale, [since(time, LATEST), since(time, LATELY)])
-    parts[Tally.TEXTS] = np.diff(reviews.texts.offsets)[rows] > 0
+    starts, sums = recent(reviews.time[rows]), np.zeros((items, len(Tally)), np.float32)
+    for part in in_parts(rows, COUNTED_ROWS):
+        parts = counted(reviews.rating[part], reviews.time[part], timeline.scale, starts)
+        sums += tallies(reviews.item[part], items, parts | {Tally.TEXTS: reviews.worded[part]})
+    user, item = reviews.user[rows], reviews.item[rows]
     found = in_threads(lambda window: signals.neighbours(user, item, items, *window), [*WINDOWS.values()])
     near = dict(zip(WINDOWS, found, strict=True))
     table = columns(listed=words.listed, said=words.said, **near)
-    return table | {"topics": words.topics, "tallies": tallies(item, items, parts)} | parted(vectors)
+    return table | {"topics": words.topics, "tallies": sums} | parted(vectors)
+
+
+def recent(times: np.ndarray) -> list[int]:
+    """When LATEST and LATELY begin."""
+    return [since(times, LATEST), since(times, LATELY)]
 
 
 def since(times: np.ndarray, share: float) -> int:
     """When the latest `share` of the known times begin. If none is known, any known time is as late."""
     known = times[times != NO_TIME]
-    return int(np.quantile(known, 1 - share, method="lower")) if len(known) else NO_TIME + 1
+    if not len(known):
+        return NO_TIME + 1
+    return int(np.quantile(known, 1 - share, method="lower", overwrite_input=True))
 
 
 def trends(timeline: Timeline, items: int) -> Table:
@@ -102,12 +112,17 @@ def trends(timeline: Timeline, items: int) -> Table:
     `levels` [periods, 4, items] counts rows in a period, shortly before, shortly after, and ever after.
     """
     reviews, rows = timeline.reviews, timeline.training
-    rows = rows[reviews.time[rows] != NO_TIME]
-    times, wanted = np.sort(reviews.time[rows]), np.clip(TREND_CELLS // items, FEWEST_PERIODS, MOST_PERIODS)
-    edges = np.unique(times[len(times) * np.arange(wanted) // wanted])[1:] if len(times) else times
+    (times := reviews.time[rows]).sort()
+    times = times[times.searchsorted(NO_TIME, "right") :]
+    wanted = np.clip(TREND_CELLS // items, FEWEST_PERIODS, MOST_PERIODS)
+    edges = np.unique(times[len(times) * np.arange(wanted) // wanted])[1:] if len(times) else times.copy()
     periods = len(edges) + 1
-    cells = (edges.searchsorted(reviews.time[rows], "right") + 1) * items + reviews.item[rows]
-    before = np.bincount(cells, minlength=(periods + 1) * items).reshape(-1, items).cumsum(axis=0)
+    before = np.zeros((periods + 1, items), np.int32)
+    for part in in_parts(rows, COUNTED_ROWS):
+        dated = part[reviews.time[part] != NO_TIME]
+        cells = (edges.searchsorted(reviews.time[dated], "right") + 1) * items + reviews.item[dated]
+        np.add.at(before.reshape(-1), cells, np.int32(1))
+    before.cumsum(axis=0, out=before)
     levels, reach = np.zeros((periods, 4, items), np.uint8), max(1, periods // 20)
     for period in range(periods):
         after = min(period + 1, periods - reach)  # the last periods have the latest rows as their future

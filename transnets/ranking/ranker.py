@@ -15,8 +15,6 @@ from transnets.kernels.threads import slices
 from transnets.ranking import signals
 from transnets.ranking.blend import COLUMNS, NEIGHBOURS, TERMS, Blend, weights
 from transnets.ranking.items import (
-    LATELY,
-    LATEST,
     LEVEL,
     USUAL_LIKING,
     Items,
@@ -27,7 +25,7 @@ from transnets.ranking.items import (
     counted,
     indexed,
     learnt,
-    since,
+    recent,
     sparse,
     standing,
     tallies,
@@ -259,8 +257,7 @@ class Ranker(Lister):
         rows, old = Reviews(*arrays, np.zeros(len(item), np.uint8), texts, 0, 0), self.timeline.reviews
         distinct, owner = np.unique(item, return_inverse=True)
         table, (again, replaced) = self.items.take(distinct), self.timeline.repeated(user, item)
-        times = old.time[self.timeline.order]
-        starts = [since(times, LATEST), since(times, LATELY)]
+        starts = recent(old.time[self.timeline.order])
         parts = counted(rows.rating, or_now(rows.time), self.scale, starts)
         parts[Tally.ADDED] = parts[Tally.LATELY] | ~learnt(table)[owner]
         written = rows.worded.copy()

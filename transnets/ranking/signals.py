@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from transnets.corpus.histories import group_by
 from transnets.ranking.words import Sparse, keep_heaviest
 
 VIEWS = 4  # weightings of a history's events
@@ -25,9 +26,8 @@ def neighbours(
     user: np.ndarray, item: np.ndarray, items: int, offsets: np.ndarray, decay: float, width: int
 ) -> Sparse:
     """For each item, those most often at `offsets` from it in a user's rows, which are given in order."""
-    counts = np.bincount(item, minlength=items)
-    weights, scales = np.float32(np.abs(offsets) ** -decay), np.float32((counts + SHRINKAGE) ** -0.5)
-    places, starts = item.argsort(kind="stable"), np.append(0, counts.cumsum())
+    starts, places = group_by(item, np.arange(len(item), dtype=np.int32), items)
+    weights, scales = np.float32(np.abs(offsets) ** -decay), np.float32((np.diff(starts) + SHRINKAGE) ** -0.5)
     return Sparse(*_neighbours(user, item, places, starts, offsets, weights, scales, width))
 
 

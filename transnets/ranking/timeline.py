@@ -114,7 +114,8 @@ class Timeline:
     @cached_property
     def training(self) -> np.ndarray:
         """The training rows, user by user and in order."""
-        return self.order[self.reviews.split[self.order] == Split.TRAIN]
+        learnt = self.reviews.split[self.order] == Split.TRAIN
+        return self.order if learnt.all() else self.order[learnt]
 
     @cached_property
     def scale(self) -> tuple[float, float]:

@@ -7,8 +7,9 @@ import numba
 import numpy as np
 from scipy.sparse import csr_array
 
+from transnets.corpus.histories import group_by
 from transnets.corpus.reviews import UNKNOWN, Reviews, Split, Texts
-from transnets.kernels.threads import in_threads
+from transnets.kernels.threads import in_threads, slices
 from transnets.ranking.timeline import luck, no_texts
 from transnets.stored import Reader, Writer
 
@@ -18,6 +19,7 @@ REVIEW_TOKENS = 128  # that are read for its encoding
 LISTED_TERMS, SAID_TERMS = 48, 96  # kept for an item, from its catalogue entry and from its reviews
 ITEM_REVIEWS = 128  # that are read for an item's terms
 SAMPLE_ITEMS, SAMPLE_TEXTS = 20_000, 200_000  # on which the topics, and the words' frequencies, are fitted
+HASHED_ROWS = 1 << 20  # at once
 STORED = (
     *("listed_share", "said_share", "basis", "centre"),
     *("listed.keys", "listed.weights", "said.keys", "said.weights"),
@@ -52,12 +54,12 @@ class Lexicon:
 
     def listed(self, entries: Texts) -> Sparse:
         each = np.arange(len(entries) + 1)
-        return Sparse(*_terms(entries.tokens, entries.offsets, each, each, self.listed_share, LISTED_TERMS))
+        rows = each.astype(np.int32)
+        return Sparse(*_terms(entries.tokens, entries.offsets, rows, each, self.listed_share, LISTED_TERMS))
 
     def said(self, texts: Texts, rows: np.ndarray, owners: np.ndarray, count: int) -> Sparse:
         """The terms of `count` items, where text `rows[i]` is a review of item `owners[i]`."""
-        starts = np.append(0, np.bincount(owners, minlength=count).cumsum())
-        rows = rows[owners.argsort(kind="stable")]
+        starts, rows = group_by(owners.astype(np.int32, copy=False), rows, count)
         return Sparse(*_terms(texts.tokens, texts.offsets, rows, starts, self.said_share, SAID_TERMS))
 
     def topics(self, listed: Sparse, said: Sparse) -> np.ndarray:
@@ -95,8 +97,7 @@ class Words:
         entries = no_texts(0) if catalogue is None else catalogue
         items = max(reviews.items, len(entries))
         entries = Texts.joined(entries, no_texts(items - len(entries)))
-        rows = np.flatnonzero((reviews.split == Split.TRAIN) & (np.diff(reviews.texts.offsets) > 0))
-        rows = rows[luck(reviews.user[rows], luck(np.arange(items))[reviews.item[rows]]).argsort()]
+        rows = _shuffled(reviews, np.flatnonzero((reviews.split == Split.TRAIN) & reviews.worded))
         texts, item, random = reviews.texts, reviews.item[rows], np.random.default_rng(0)
 
         described = random.permutation(np.flatnonzero(np.diff(entries.offsets)))
@@ -163,6 +164,14 @@ def mixed(first: Sparse, second: Sparse, shares: np.ndarray, tokens: int) -> Spa
             both.indices[start:stop].astype(np.int32), both.data[start:stop], keys[row], weights[row]
         )
     return Sparse(keys, unit(weights))
+
+
+def _shuffled(reviews: Reviews, rows: np.ndarray) -> np.ndarray:
+    """In an order that follows from each one's user and item."""
+    salts, keys = luck(np.arange(reviews.items)), np.empty(len(rows), np.uint64)
+    for part in slices(len(rows), HASHED_ROWS):
+        keys[part] = luck(reviews.user[rows[part]], salts[reviews.item[rows[part]]])
+    return rows[keys.argsort()]
 
 
 def _principal_axes(matrix: csr_array, random: np.random.Generator) -> np.ndarray:

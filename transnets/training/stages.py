@@ -183,7 +183,7 @@ def finish(run: RunFolder, corpus: Corpus) -> dict[str, Any]:
     storage.remove(f"{run.url}/report.json")
     with stage("saving"):
         # This frees the train view's tables, which grow with the reviews, before the other view's are made.
-        predictor = replace(predictor, known=Known.of(predictor.corpus, predictor.settings, Split.TRAIN))
+        predictor = replace(predictor, known=Known.of(predictor.corpus, predictor.settings))
         predictor.save(
             f"{run.url}/model", checkpoints.file(state.best_step, "weights"), ranked and ranked.rankers
         )
