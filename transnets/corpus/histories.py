@@ -100,11 +100,8 @@ class Histories:
         self.home, self._shelves = torch.device("cpu"), on_host
         self._join: Join = join
         if runs_triton(device) and not passes(self._move_in, "gpu_join", agree):
-            self.home, self._shelves, self._join = (
-                torch.device("cpu"),
-                on_host,
-                partial(join, for_gpu=True),
-            )
+            self.home, self._shelves = torch.device("cpu"), on_host
+            self._join = partial(join, bound_for=device)
 
     def documents(self, side: Side, owners: Tensor, without: Tensor, keys: Tensor) -> Documents:
         """See `join`. The arguments are on the host or on `home`, and the result is on `device`."""

@@ -18,21 +18,26 @@ THREADS = 8  # that join for a GPU whose memory is too small: one would be sever
 
 
 def join(
-    shelf: Shelf, owners: Tensor, without: Tensor, keys: Tensor, limit: int, for_gpu: bool = False
+    shelf: Shelf,
+    owners: Tensor,
+    without: Tensor,
+    keys: Tensor,
+    limit: int,
+    bound_for: torch.device | None = None,
 ) -> Documents:
     """One document for each of `owners` (int32, -1 for nobody), cut to `limit` tokens.
 
     The review `without[i]` (int64, -1 for none) is left out, and `keys[i]` (int32) decides the order.
-    Documents `for_gpu` are joined by several threads, in pinned memory.
+    Documents `bound_for` another device are joined by several threads, and for a GPU in pinned memory.
     """
-    empty = partial(torch.empty, pin_memory=for_gpu and torch.cuda.is_available())
+    empty = partial(torch.empty, pin_memory=bound_for is not None and bound_for.type == "cuda")
     documents = Documents(
         empty(len(owners), limit, dtype=torch.uint16), empty(len(owners), dtype=torch.int32)
     )
     arrays, columns = (
         [each.numpy() for each in part] for part in (shelf, (owners, without, keys, *documents))
     )
-    if for_gpu:
+    if bound_for is not None:
         parts = zip(*(np.array_split(column, THREADS) for column in columns), strict=True)
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(lambda part: _join(*arrays, *part), parts))
