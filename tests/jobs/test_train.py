@@ -46,13 +46,14 @@ def unbroken(corpus, tmp_path_factory):
     return run
 
 
-def test_the_bare_command_learns_from_the_text_quietly_and_on_loopback(tmp_path):
-    with Command(*TRAIN, cwd=tmp_path, HOME=str(tmp_path)) as job:
+def test_the_command_with_no_data_learns_from_the_text_quietly_and_on_loopback(tmp_path):
+    with Command(*TRAIN, "--train.max_epochs=25", cwd=tmp_path, HOME=str(tmp_path)) as job:
         assert addresses_until_the_end(job) == {"127.0.0.1"}
         assert job.wait() == 0
         [run] = Path(os.environ["TRANSNETS_STORAGE"], "runs").iterdir()
         report = json.loads((run / "report.json").read_text())
         assert report["test"]["baselines"]["biases"]["interval"][1] < 0
+        assert report["parts"]["network"]["interval"][1] < 0
         assert report["test"]["mse"] < 0.9 * report["test"]["baselines"]["biases"]["mse"]
         assert f"{report['verdict']}\n\nWhat users chose next" in job.out
         assert job.out.endswith(f"The run is in {run}\n")
