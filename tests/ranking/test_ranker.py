@@ -20,7 +20,7 @@ from transnets.ranking.baselines import tuned
 from transnets.ranking.blend import COLUMNS
 from transnets.ranking.items import Tally, trained_table, trends
 from transnets.ranking.ranker import Ranker
-from transnets.ranking.timeline import Histories, no_texts
+from transnets.ranking.timeline import Histories, Timeline, no_texts
 from transnets.ranking.words import Words
 from transnets.stored import Reader, Writer
 
@@ -54,6 +54,14 @@ def test_rows_counted_some_at_a_time_make_the_same_ranker(ranker, monkeypatch):
     assert whole["levels"].any()
     for name, table in tables().items():
         np.testing.assert_allclose(table, whole[name], atol=1e-4, err_msg=name)
+
+
+def test_a_text_with_no_token_is_none_of_an_items_reviews(ranker):
+    reviews = ranker.timeline.reviews
+    markup = replace(reviews, texts=no_texts(len(reviews.user)), complete=len(reviews.user))
+    words = Words.fit(markup, None, len(ranker.lexicon.basis))
+    table = trained_table(Timeline(markup), words, np.ones((len(words.topics), 2), np.float32))
+    assert (len(words.topics_for_half), table["tallies"][:, Tally.TEXTS].sum()) == (1, 0)
 
 
 def test_the_shortlist_holds_the_exact_top(ranker, monkeypatch):

@@ -38,6 +38,10 @@ class Texts:
     def __getitem__(self, index: int) -> np.ndarray:
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
+    def filled(self) -> np.ndarray:
+        """Whether each text has a token. One of markup alone has none, though its row is `worded`."""
+        return self.offsets[1:] > self.offsets[:-1]
+
     def understood(self) -> np.ndarray:
         """Whether each text has a word of the vocabulary."""
         return np.diff(np.append(0, np.cumsum(self.tokens != UNKNOWN))[self.offsets]) > 0

@@ -201,6 +201,8 @@ def fit_tastes(
             )
             fitted[name] = _filled(best[0], known, side, solved)
             residuals -= fitted[name].effects(side).predict(*pairs)
+            del solved
+        del regressions, rounds, best  # they grow with the reviews
     return fitted
 
 

@@ -83,9 +83,10 @@ def standing(sums: np.ndarray) -> np.ndarray:
 def trained_table(timeline: Timeline, words: Words, vectors: np.ndarray) -> Table:
     reviews, rows, items = timeline.reviews, timeline.training, len(vectors)
     starts, sums = recent(reviews.time[rows]), np.zeros((items, len(Tally)), np.float32)
+    filled = reviews.texts.filled()
     for part in in_parts(rows, COUNTED_ROWS):
         parts = counted(reviews.rating[part], reviews.time[part], timeline.scale, starts)
-        sums += tallies(reviews.item[part], items, parts | {Tally.TEXTS: reviews.worded[part]})
+        sums += tallies(reviews.item[part], items, parts | {Tally.TEXTS: filled[part]})
     user, item = reviews.user[rows], reviews.item[rows]
     found = in_threads(lambda window: signals.neighbours(user, item, items, *window), [*WINDOWS.values()])
     near = dict(zip(WINDOWS, found, strict=True))

@@ -97,7 +97,7 @@ class Words:
         entries = no_texts(0) if catalogue is None else catalogue
         items = max(reviews.items, len(entries))
         entries = Texts.joined(entries, no_texts(items - len(entries)))
-        rows = _shuffled(reviews, np.flatnonzero((reviews.split == Split.TRAIN) & reviews.worded))
+        rows = _shuffled(reviews, np.flatnonzero((reviews.split == Split.TRAIN) & reviews.texts.filled()))
         texts, item, random = reviews.texts, reviews.item[rows], np.random.default_rng(0)
 
         described = random.permutation(np.flatnonzero(np.diff(entries.offsets)))
