@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir, mkdtemp
 
 from filelock import FileLock, Timeout
 
@@ -61,7 +61,7 @@ def serve(folder: Path) -> None:
 
     s3 = S3Server(folder / "s3")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with FileLock(folder / "lock", timeout=1), TemporaryDirectory(dir="/tmp") as own:
+    with FileLock(folder / "lock", timeout=1):
         (folder / "pid").write_text(str(os.getpid()))
         try:
             s3.start()
@@ -69,7 +69,8 @@ def serve(folder: Path) -> None:
                 "TRANSNETS_STORAGE": s3.make_bucket("transnets"),
                 "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             }
-            os.environ.update(variables, RAY_ADDRESS="local", RAY_TMPDIR=own)
+            os.environ.update(variables, RAY_ADDRESS="local", RAY_TMPDIR=_own_temp_dir())
+            print("Ray's logs are in", os.environ["RAY_TMPDIR"], flush=True)
             os.environ.pop("AWS_SESSION_TOKEN", None)  # it belongs to other keys
             start_ray(dashboard=True)
             # Without this file, Ray hands a job the address of any Ray that runs on the machine.
@@ -85,6 +86,15 @@ def serve(folder: Path) -> None:
             (folder / "env").unlink(missing_ok=True)
             ray.shutdown(wait_for_processes=True)
             s3.stop()
+
+
+def _own_temp_dir() -> str:
+    """So that no other Ray finds this one's address file. It is kept for the logs, as Ray's usual one is."""
+    from transnets.jobs.private_ray import LONGEST_TEMP_DIR  # it imports Ray
+
+    usual = os.environ.get("RAY_TMPDIR") or gettempdir()
+    short = len(os.fsencode(f"{usual}/tmp12345678")) <= LONGEST_TEMP_DIR
+    return mkdtemp(dir=usual if short else "/tmp")
 
 
 def _running(folder: Path) -> bool:
