@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import secrets
 import shutil
 import signal
@@ -18,6 +19,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 MISSING = "SeaweedFS is not installed: run `make seaweedfs`, or put its `weed` program on PATH"
 START_TIMEOUT = 90  # seconds
+QUIET_PORTS = range(20_000, 32_768)  # above those of Ray's workers, and below the ephemeral ones
 PARTS = ("master", "volume", "filer", "s3")
 
 
@@ -122,6 +124,12 @@ class S3Server:
         )
 
 
-def _free_ports(host: str, count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server((host, 0))).getsockname()[1] for _ in range(count)]
+def _free_ports(host: str, count: int) -> range:
+    """They lie unused until the server starts, so they are not among those that the system hands out."""
+    for first in random.SystemRandom().sample(QUIET_PORTS[:-count:count], 20):
+        ports = range(first, first + count)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+            for port in ports:
+                held.enter_context(socket.create_server((host, port)))
+            return ports
+    raise RuntimeError(f"found no free ports on {host}")
