@@ -63,7 +63,7 @@ def shuffled_texts(reviews: Reviews, catalogue: Texts | None) -> tuple[Reviews, 
     random = np.random.default_rng(0)
 
     def shuffled(texts: Texts, groups: np.ndarray) -> Texts:
-        places, written = np.arange(len(texts)), np.diff(texts.offsets) > 0
+        places, written = np.arange(len(texts)), texts.filled()
         for group in np.unique(groups):
             chosen = written & (groups == group)
             places[chosen] = random.permutation(places[chosen])

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from transnets.corpus.reviews import NO_TIME
-from transnets.kernels.threads import in_parts, in_threads
+from transnets.kernels.threads import in_parts
 from transnets.ranking import signals
 from transnets.ranking.blend import TERMS
 from transnets.ranking.timeline import Timeline, liking
@@ -87,8 +87,7 @@ def trained_table(timeline: Timeline, words: Words, vectors: np.ndarray) -> Tabl
     for part in in_parts(rows, COUNTED_ROWS):
         parts = counted(reviews.rating[part], reviews.time[part], timeline.scale, starts)
         sums += tallies(reviews.item[part], items, parts | {Tally.TEXTS: filled[part]})
-    user, item = reviews.user[rows], reviews.item[rows]
-    found = in_threads(lambda window: signals.neighbours(user, item, items, *window), [*WINDOWS.values()])
+    found = signals.neighbours(reviews.user[rows], reviews.item[rows], items, [*WINDOWS.values()])
     near = dict(zip(WINDOWS, found, strict=True))
     table = columns(listed=words.listed, said=words.said, **near)
     return table | {"topics": words.topics, "tallies": sums} | parted(vectors)

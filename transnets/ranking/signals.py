@@ -1,11 +1,13 @@
 """The loops behind the ranker's features: co-occurrence, sparse overlaps and a scan of all items."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numba
 import numpy as np
 
 from transnets.corpus.histories import group_by
+from transnets.kernels.threads import in_threads
 from transnets.ranking.words import Sparse, keep_heaviest
 
 VIEWS = 4  # weightings of a history's events
@@ -23,12 +25,18 @@ class Profiles(NamedTuple):
 
 
 def neighbours(
-    user: np.ndarray, item: np.ndarray, items: int, offsets: np.ndarray, decay: float, width: int
-) -> Sparse:
-    """For each item, those most often at `offsets` from it in a user's rows, which are given in order."""
+    user: np.ndarray, item: np.ndarray, items: int, windows: Sequence[tuple[np.ndarray, float, int]]
+) -> list[Sparse]:
+    """For each window and item, those most often at its offsets in a user's rows, given in order."""
     starts, places = group_by(item, np.arange(len(item), dtype=np.int32), items)
-    weights, scales = np.float32(np.abs(offsets) ** -decay), np.float32((np.diff(starts) + SHRINKAGE) ** -0.5)
-    return Sparse(*_neighbours(user, item, places, starts, offsets, weights, scales, width))
+    scales = np.float32((np.diff(starts) + SHRINKAGE) ** -0.5)
+
+    def within(window: tuple[np.ndarray, float, int]) -> Sparse:
+        offsets, decay, width = window
+        weights = np.float32(np.abs(offsets) ** -decay)
+        return Sparse(*_neighbours(user, item, places, starts, offsets, weights, scales, width))
+
+    return [*in_threads(within, windows)]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -100,7 +100,7 @@ class Words:
         rows = _shuffled(reviews, np.flatnonzero((reviews.split == Split.TRAIN) & reviews.texts.filled()))
         texts, item, random = reviews.texts, reviews.item[rows], np.random.default_rng(0)
 
-        described = random.permutation(np.flatnonzero(np.diff(entries.offsets)))
+        described = random.permutation(np.flatnonzero(entries.filled()))
         lexicon = Lexicon(
             _shares(entries.tokens, entries.offsets, described[:SAMPLE_TEXTS], tokens),
             _shares(texts.tokens, texts.offsets, rows[:SAMPLE_TEXTS], tokens),
